@@ -1,0 +1,94 @@
+/** Where the CRD write gate meets the rest of the sidecar. */
+import type { Registry } from 'prom-client';
+import type { HeaderList } from '../http/headers.ts';
+import type { Reply, SendAsCaller } from '../http/reply.ts';
+import type { KubeClient } from '../kube/client.ts';
+import type { RequestInfo } from '../kube/request-info.ts';
+import type { StorageVersion } from '../kube/storage-version.ts';
+import type { View } from '../routing/view.ts';
+import type { Logger } from '../telemetry/log.ts';
+
+/** What the gate needs to know about, and do in, the cluster. */
+export interface GateCluster {
+  view(): View;
+  /** Changes whenever the local apiserver may have restarted, before it is `healthy` again. */
+  localEpoch(): number;
+  /** `listener` is called after the view or the epoch has changed. */
+  onViewChange(listener: () => void): void;
+  /** uvip's own credentials, always to the local apiserver. */
+  readonly localClient: KubeClient;
+  /** Calls another sidecar's own endpoint as a verified front proxy. Undefined if that server has no sidecar. */
+  sidecarClient(serverId: string): KubeClient | undefined;
+  readonly storageVersions: {
+    /** By name. Undefined until listed. */
+    readonly items: ReadonlyMap<string, StorageVersion> | undefined;
+    /** Whether the local apiserver serves the API. */
+    readonly available: boolean;
+  };
+  /** `listener` gets the name of a changed object, or none when any may have changed. */
+  onStorageVersionChange(listener: (name?: string) => void): void;
+  /** The digest in this sidecar's Lease, which outlives the process. Undefined if there is none, or it isn't read yet. */
+  savedCrdDigest(): string | undefined;
+  /** Has the Lease written soon. */
+  saveCrdDigest(digest: string): void;
+}
+
+export interface GateOptions {
+  readonly cluster: GateCluster;
+  readonly log: Logger;
+  readonly registry: Registry;
+  /** `--crd-write-gate`. */
+  readonly enabled: boolean;
+  /** `--crd-write-timeout`: the longest that a write waits at a gate. */
+  readonly writeTimeoutMs: number;
+  /** `--crd-barrier-timeout`. */
+  readonly barrierTimeoutMs: number;
+}
+
+/** A request to a resource that isn't built in, by any method but GET and HEAD, bound for the local apiserver. */
+export interface Write {
+  readonly info: RequestInfo;
+  /** How much of its body uvip holds in memory. */
+  readonly bytes: number;
+  /** Who is asking, as far as uvip can tell. It can't check a token, so anybody can appear to have one. */
+  readonly caller: Caller;
+  /** `listener` is called if the client leaves. */
+  onAbandon(listener: () => void): void;
+}
+
+export interface Caller {
+  readonly kind: 'certificate' | 'front-proxy' | 'token' | 'anonymous';
+  /** The client's IP address. */
+  readonly address: string;
+  /** Equal for requests with equal credentials. Never log it. */
+  readonly key: string;
+}
+
+export interface Admission {
+  /**
+   * Called once. `status` is the apiserver's answer, `unsent` means that it never got the whole request, and
+   * `unknown` that it did but the connection failed. The proxy waits for that even if the client has left.
+   */
+  release(outcome: { status: number } | 'unsent' | 'unknown'): void;
+}
+
+/** A create, update or patch of a CustomResourceDefinition, bound for the local apiserver. */
+export interface CrdChange {
+  readonly info: RequestInfo;
+  /** Path and query, as sent. */
+  readonly target: string;
+  readonly headers: HeaderList;
+  readonly body: Buffer;
+  /** A variation that changes nothing in the cluster must say `harmless`. */
+  readonly send: SendAsCaller;
+}
+
+export interface WriteGate {
+  run(signal: AbortSignal): Promise<void>;
+  /** Synchronous while the gate is open, which is the hot path. Throws or rejects with a Refusal. */
+  admit(write: Write): Admission | Promise<Admission>;
+  /** The barrier. */
+  changeCrd(change: CrdChange): Promise<Reply>;
+  /** A request below `/uvip/`, from a caller already verified as a sidecar. Rejects with a Refusal. */
+  answerSidecar(method: string, path: string, body: Buffer): Promise<Reply>;
+}

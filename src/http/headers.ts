@@ -1,0 +1,43 @@
+/**
+ * Header lines as `[name, value, name, value, ...]`, with lower-case names and one character per byte.
+ * A list, because header objects join repeated lines, and Kubernetes reads one group or protocol per line.
+ */
+export type HeaderList = readonly string[];
+
+export function firstHeader(headers: HeaderList, name: string): string | undefined {
+  for (let i = 0; i < headers.length; i += 2) {
+    if (headers[i] === name) return headers[i + 1];
+  }
+  return undefined;
+}
+
+export function headerValues(headers: HeaderList, name: string): string[] {
+  return filterHeaders(headers, (candidate) => candidate === name).filter((_, i) => i % 2 === 1);
+}
+
+export function filterHeaders(headers: HeaderList, keep: (name: string, value: string) => boolean): string[] {
+  const kept: string[] = [];
+  for (let i = 0; i < headers.length; i += 2) {
+    const name = headers[i] as string;
+    const value = headers[i + 1] as string;
+    if (keep(name, value)) kept.push(name, value);
+  }
+  return kept;
+}
+
+export function withoutHeaders(headers: HeaderList, ...names: string[]): string[] {
+  return filterHeaders(headers, (name) => !names.includes(name));
+}
+
+/** Replaces every line called `name` with one. */
+export function withHeader(headers: HeaderList, name: string, value: string): string[] {
+  return [...withoutHeaders(headers, name), name, value];
+}
+
+/** Normalizes the raw header arrays of Node and undici. */
+export function toHeaderList(raw: readonly (string | Buffer)[]): string[] {
+  return raw.map((item, i) => {
+    const text = typeof item === 'string' ? item : item.toString('latin1');
+    return i % 2 === 0 ? text.toLowerCase() : text;
+  });
+}

@@ -1,0 +1,45 @@
+import { Refusal } from '../kube/status.ts';
+
+/** A Kubernetes release. Patch releases don't change the API, so they aren't told apart. */
+export interface Version {
+  readonly major: number;
+  readonly minor: number;
+}
+
+export interface ClientVersion extends Version {
+  /** The client stated it in the header, and so wants to hear when it can't be honoured. */
+  readonly stated: boolean;
+}
+
+export const CLIENT_VERSION_HEADER = 'x-kubernetes-client-version';
+
+const VERSION = /^v?(\d{1,4})\.(\d{1,4})(?:\.\d{1,6})?(?:[-+][\w.+-]*)?$/;
+
+// Other client-go programs put their own version where these put that of Kubernetes.
+const KUBERNETES_AGENT =
+  /^(?:kubectl(?:[-.][\w.-]*)?|kubelet(?:\.exe)?|kubeadm(?:\.exe)?|kube-(?:apiserver|controller-manager|scheduler|proxy)(?:\.exe)?)\/(v[^\s/]+)/;
+
+export function parseVersion(text: string): Version | undefined {
+  const match = VERSION.exec(text);
+  return match ? { major: Number(match[1]), minor: Number(match[2]) } : undefined;
+}
+
+export function compareVersions(a: Version, b: Version): number {
+  return a.major - b.major || a.minor - b.minor;
+}
+
+export function formatVersion({ major, minor }: Version): string {
+  return `${major}.${minor}`;
+}
+
+/** Throws a Refusal if the header is there but is no version. Repeated lines arrive joined by commas. */
+export function clientVersion(header: string | undefined, userAgent: string | undefined): ClientVersion | undefined {
+  const stated = header !== undefined;
+  const text = header ?? KUBERNETES_AGENT.exec(userAgent ?? '')?.[1];
+  const version = text === undefined ? undefined : parseVersion(text);
+  if (stated && !version) {
+    const message = 'the header X-Kubernetes-Client-Version must be one Kubernetes version, such as 1.34 or v1.34.3';
+    throw new Refusal(400, 'bad-client-version', message);
+  }
+  return version && version.major > 0 ? { major: version.major, minor: version.minor, stated } : undefined;
+}

@@ -1,0 +1,55 @@
+import { createHash } from 'node:crypto';
+import { resourceKeys, type GroupDiscovery } from '../kube/api-discovery.ts';
+import type { Version } from './version.ts';
+
+/** The built-in APIs of one apiserver. CRDs and aggregated APIs are never in it: they belong to every server. */
+export interface Catalog {
+  /** The effective version: the emulated one, if there is one. */
+  readonly version: Version;
+  /** The binary's own, such as `v1.34.3`. */
+  readonly gitVersion: string;
+  /** In the server's order, the core group first. */
+  readonly groups: readonly GroupDiscovery[];
+  /** Every resource and subresource of `groups`, by `resourceKey`. */
+  readonly keys: ReadonlySet<string>;
+  /** Equal exactly when `groups` are. */
+  readonly digest: string;
+  /** Its OpenAPI v3 index for built-ins: `apis/apps/v1` to a URL with a hash. Empty if known only from a Lease. */
+  readonly openApi: ReadonlyMap<string, string>;
+}
+
+export function createCatalog(parts: Omit<Catalog, 'keys' | 'digest'>): Catalog {
+  const digest = createHash('sha256').update(JSON.stringify(parts.groups)).digest('hex');
+  return { ...parts, keys: resourceKeys(parts.groups), digest };
+}
+
+export interface Server {
+  /** The apiserver's identity: the name of its Lease, and the `apiServerID` of its StorageVersion entries. */
+  readonly id: string;
+  readonly hostname: string;
+  readonly local: boolean;
+  readonly hasSidecar: boolean;
+  /** It answers through its sidecar, or is renewing its identity Lease. */
+  readonly running: boolean;
+  /** It is ready, and may be given traffic. Never true without a sidecar. */
+  readonly healthy: boolean;
+  /** It has been shown to take uvip's word for who a certificate's user is. */
+  readonly takesOurWord: boolean;
+  /** Undefined until it, or its sidecar's Lease, has been read. */
+  readonly catalog: Catalog | undefined;
+  /** For a server without a catalog, the resources that StorageVersion objects say it serves, by `resourceKey`. */
+  readonly storedKeys: ReadonlySet<string>;
+}
+
+/** What a request knows about the control plane. It never changes: watchers build the next one. */
+export interface View {
+  /** Leases and the local apiserver have been read. */
+  readonly synced: boolean;
+  /** Synced, up to date, and no apiserver has just started unread: what isn't listed here, nobody serves. */
+  readonly complete: boolean;
+  readonly local: Server;
+  /** Every live or remembered apiserver, the local one too, in order of id. */
+  readonly servers: readonly Server[];
+  /** The resources of CRDs and aggregated APIs, as the local apiserver last listed them, by `resourceKey`. */
+  readonly sharedKeys: ReadonlySet<string>;
+}
