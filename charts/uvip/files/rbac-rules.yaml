@@ -1,0 +1,25 @@
+# All that a sidecar's own user may do. The chart installs these rules, and the end-to-end tests run under them.
+cluster:
+  # It watches every CRD, and keeps one fence CRD for its apiserver.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [fence.uvip.io]
+    resources: ['*']
+    verbs: [get, list]
+  - apiGroups: [internal.apiserver.k8s.io]
+    resources: [storageversions]
+    verbs: [get, list, watch, create, update]
+  - apiGroups: [internal.apiserver.k8s.io]
+    resources: [storageversions/status]
+    verbs: [update]
+kubeSystem:
+  # It reads the apiservers' identity Leases, and renews a Lease of its own.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, delete]
+  # The names of the headers that the apiservers take an identity from.
+  - apiGroups: ['']
+    resources: [configmaps]
+    resourceNames: [extension-apiserver-authentication]
+    verbs: [get, list, watch]

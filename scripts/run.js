@@ -1,0 +1,96 @@
+// The entry point of every `npm run` task. It starts on whatever Node the user has (20 or later), installs what the
+// task needs, and runs the task under Node 24. Arguments after the task's name are passed on.
+import { existsSync, readdirSync } from 'node:fs';
+import { delimiter, dirname, join, resolve } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { installNpmPackages, installTools } from './install.js';
+import { exitCodeOf, run, TaskError } from './programs.js';
+
+const OLDER_PAIRS = ['1.31,1.32', '1.32,1.33'];
+const controlPlane = (versions) => ['etcd', ...versions.split(',').map((version) => `kubernetes-${version}`)];
+const CONTROL_PLANE = controlPlane(process.env.UVIP_E2E_VERSIONS || '1.33,1.34');
+const E2E_TOOLS = [...CONTROL_PLANE, 'helm', 'prometheus', 'actionlint'];
+
+function testsIn(folder, pattern = /\.test\.ts$/) {
+  const files = existsSync(folder) ? readdirSync(folder, { recursive: true }) : [];
+  return files
+    .map((file) => join(folder, file))
+    .filter((file) => pattern.test(file))
+    .sort();
+}
+
+/** Runs the suites, or only the files that `args` names. */
+async function runTests(suites, args) {
+  // It needs the npm packages, which may only just have been installed.
+  const { runSuites } = await import('./suites.js');
+  const named = args.filter((arg) => !arg.startsWith('-')).flatMap((arg) => (arg.endsWith('.ts') ? arg : testsIn(arg)));
+  const options = args.filter((arg) => arg.startsWith('-'));
+  if (options.length === args.length) return runSuites(suites, options);
+
+  const inSuite = (suite, file) => resolve(file).startsWith(resolve(suite.folder) + '/');
+  const chosen = suites.map((suite) => ({ ...suite, files: named.filter((file) => inSuite(suite, file)) }));
+  return runSuites(chosen, options);
+}
+
+const unit = () => ({ title: 'Unit tests', folder: 'test', files: testsIn('test'), jobs: 2, timeout: 120 });
+// A control plane keeps about one core busy, so two files at a time fill a small machine.
+const e2e = () => ({ title: 'End-to-end tests', folder: 'e2e', files: testsIn('e2e'), jobs: 2, timeout: 600 });
+const older = (pair) => ({
+  ...e2e(),
+  title: `End-to-end tests on ${pair.replace(',', ' + ')}`,
+  files: testsIn('e2e', /^e2e\/(routing[^/]*|discovery[^/]*|crd\/[^/]*)\.test\.ts$/),
+  env: { UVIP_E2E_VERSIONS: pair },
+});
+const script = (file) => (args) => exitCodeOf('node', [file, ...args]);
+
+async function check() {
+  const codes = [
+    await exitCodeOf('oxlint', ['--type-aware']),
+    await exitCodeOf('prettier', ['--check', '.']),
+    await exitCodeOf('tsc', ['--noEmit']),
+  ];
+  return Math.max(...codes);
+}
+
+const TASKS = {
+  setup: { tools: E2E_TOOLS, build: true, start: () => 0 },
+  demo: { tools: CONTROL_PLANE, build: true, start: script('e2e/demo/main.ts') },
+  test: { tools: E2E_TOOLS, build: true, start: (args) => runTests([unit(), e2e()], args) },
+  unit: { tools: [], build: true, start: (args) => runTests([unit()], args) },
+  e2e: { tools: E2E_TOOLS, build: true, start: (args) => runTests([e2e()], args) },
+  older: {
+    tools: OLDER_PAIRS.flatMap(controlPlane),
+    build: true,
+    start: (args) => runTests(OLDER_PAIRS.map(older), args),
+  },
+  image: { tools: CONTROL_PLANE, build: true, start: script('e2e/image/main.ts') },
+  kind: { tools: [...CONTROL_PLANE, 'helm'], build: true, start: script('e2e/kind/main.ts') },
+  soak: { tools: CONTROL_PLANE, build: true, start: script('e2e/soak/main.ts') },
+  bench: { tools: CONTROL_PLANE, build: true, start: script('e2e/bench/main.ts') },
+  check: { tools: [], start: check },
+  format: { tools: [], start: (args) => exitCodeOf('prettier', ['--write', ...(args.length > 0 ? args : ['.'])]) },
+};
+
+async function main([name, ...args]) {
+  if (!Object.hasOwn(TASKS, name)) {
+    throw new TaskError(`Usage: node scripts/run.js ${Object.keys(TASKS).join('|')} [arguments]`, 2);
+  }
+  const task = TASKS[name];
+  if (process.env.UVIP_TOOLS_DIR) process.env.UVIP_TOOLS_DIR = resolve(process.env.UVIP_TOOLS_DIR);
+  process.chdir(dirname(dirname(fileURLToPath(import.meta.url))));
+
+  const tools = await installTools(['node', ...task.tools]);
+  process.env.UVIP_TOOLS_DIR = tools;
+  process.env.PATH = [join(tools, 'node/bin'), resolve('node_modules/.bin'), process.env.PATH].join(delimiter);
+  await installNpmPackages();
+  if (task.build) await run('tsc', []);
+  return task.start(args);
+}
+
+try {
+  process.exitCode = await main(process.argv.slice(2));
+} catch (error) {
+  if (!(error instanceof TaskError)) throw error;
+  if (error.message) console.error(error.message);
+  process.exitCode = error.exitCode;
+}
