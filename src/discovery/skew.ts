@@ -1,0 +1,36 @@
+import { groupName } from '../kube/api-discovery.ts';
+import type { Catalog, View } from '../routing/view.ts';
+import { resourcesIn } from './builtins.ts';
+import type { DiscoveryDocument } from './document.ts';
+import { KUBERNETES_GROUPS } from './order.ts';
+
+/** Whether some server's own answer for this document could differ from what the cluster serves. */
+export function isSkewed(document: DiscoveryDocument, view: View): boolean {
+  if (document.kind === 'openapi') return false;
+  const catalogs = view.servers.flatMap(({ catalog }) => catalog ?? []);
+  if (catalogs.length === 0) return false;
+  // A server that hasn't been read may still be chosen, and may lack anything.
+  const unread = view.servers.some(({ catalog, hasSidecar }) => hasSidecar && !catalog);
+  if (!unread && allEqual(catalogs.map(({ digest }) => digest))) return false;
+
+  if (document.kind === 'group') {
+    // Even where the catalogs agree on this group, the version list comes from objects that every server rewrites.
+    const hasGroup = ({ groups }: Catalog) => groups.some((group) => groupName(group) === document.group);
+    return KUBERNETES_GROUPS.includes(document.group) || catalogs.some(hasGroup);
+  }
+  if (document.kind === 'resources') {
+    const served = catalogs.map((catalog) => resourceNames(catalog, document.group, document.version));
+    return !allEqual(unread ? [...served, ''] : served);
+  }
+  return true;
+}
+
+function resourceNames(catalog: Catalog, group: string, version: string): string {
+  return resourcesIn(catalog, group, version)
+    .flatMap(({ resource, subresources = [] }) => [resource, ...subresources.map((sub) => `/${sub.subresource}`)])
+    .join();
+}
+
+function allEqual(values: readonly string[]): boolean {
+  return values.every((value) => value === values[0]);
+}
