@@ -6,6 +6,8 @@ import { Apiserver, type ApiserverSettings } from './apiserver.ts';
 import { Daemon, withFlags } from './daemon.ts';
 import { Endpoint } from './endpoint.ts';
 import { Etcd } from './etcd.ts';
+import { eventually } from './eventually.ts';
+import type { Response } from './http.ts';
 import { writeKeyPair, type KeyPair } from './pki.ts';
 import { grantSidecarRights } from './rbac.ts';
 import { Sidecar, type SidecarSettings } from './sidecar.ts';
@@ -30,6 +32,8 @@ export interface ClusterOptions {
   rbac?: boolean;
   /** More lines for the static token file. */
   tokens?: TokenUser[];
+  /** Runs before anything starts, for settings that depend on the cluster's own addresses or files. */
+  prepare?: (cluster: Cluster) => unknown;
 }
 
 /** One control-plane node. */
@@ -74,6 +78,7 @@ export class Cluster {
     checkUserNamespaces();
     const cluster = new Cluster(await createSite(options.tokens), options);
     for (const server of cluster.#servers) await cluster.addNode(server);
+    await options.prepare?.(cluster);
     return cluster;
   }
 
@@ -157,6 +162,15 @@ export class Cluster {
     };
     const program = kubernetesTool('kube-controller-manager', version);
     return this.run('controller-manager', [program, ...withFlags(defaults, flags)]);
+  }
+
+  /** The names of the nodes whose apiserver answered this request, from their audit logs. Needs `audit`. */
+  async servedBy({ headers }: Pick<Response, 'headers'>): Promise<string> {
+    const auditId = headers['audit-id'];
+    if (!auditId) throw new Error('the response has no Audit-Id, so no apiserver gave it');
+    const logged = (node: Node) => node.apiserver.auditEvents().some((event) => event.auditID === auditId);
+    const names = () => this.nodes.filter(logged).map((node) => node.name);
+    return eventually('the request to be in an audit log', () => names().join(), { interval: 10 });
   }
 
   /** The end of every log. */

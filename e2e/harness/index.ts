@@ -28,6 +28,7 @@ export { Metrics } from './metrics.ts';
 export { createAuthority, writeKeyPair } from './pki.ts';
 export { grant, grantSidecarRights } from './rbac.ts';
 export { FRONT_PROXY_NAME, PORTS } from './site.ts';
+export { NEW_SERVER, OLD_SERVER, SKEW } from './skewed.ts';
 export { kubernetesTool, needs, NEW, OLD, ROOT, systemProgram, tool } from './tools.ts';
 
 /** Starts a cluster that lives as long as the test. If the test fails, its logs are kept and their ends shown. */
