@@ -37,19 +37,14 @@ function resourceListServers(group: string, version: string, view: View): readon
   return serving.length < known.length && serving.some(({ healthy }) => healthy) ? serving : undefined;
 }
 
-const SUBRESOURCE_WEIGHT = 2 ** -16;
-
-/** The number of resources, with subresources to break a tie. */
+/** Subresources don't count: a schema of the client's own version is worth more to it than their paths. */
 function fullness(catalog: Catalog, entry: string): number {
   const [root, ...rest] = entry.split('/');
   const [group, version, excess] = root === 'api' ? ['', ...rest] : rest;
   if ((root !== 'api' && root !== 'apis') || group === undefined || excess !== undefined) return 0;
   // A group's own document describes only its discovery endpoint, so any server of the group will do.
   if (version === undefined) return Number(catalog.groups.some((candidate) => groupName(candidate) === group));
-  return resourcesIn(catalog, group, version).reduce(
-    (sum, { subresources = [] }) => sum + 1 + subresources.length * SUBRESOURCE_WEIGHT,
-    0,
-  );
+  return resourcesIn(catalog, group, version).length;
 }
 
 function hashOf(url: string | undefined): string {
