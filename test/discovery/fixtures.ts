@@ -145,9 +145,9 @@ export function clientOf(view, chosen, upstream, discovery = new MergedDiscovery
 
 /** An aggregated document in the notation of `groupsOf`. */
 export function apisIn({ items }) {
-  const names = ({ resource, subresources = [] }) => [
+  const names = ({ resource, subresources }) => [
     resource,
-    ...subresources.map(({ subresource }) => `${resource}/${subresource}`),
+    ...(subresources ?? []).map(({ subresource }) => `${resource}/${subresource}`),
   ];
   const entries = items.flatMap(({ metadata, versions }) =>
     versions.map(({ version, resources = [] }) => [

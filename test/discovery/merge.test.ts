@@ -82,6 +82,16 @@ t.test("a resource list made from a catalog is a real server's, less the storage
   });
 });
 
+t.test('a resource that is listed only to hold its subresources is not in the legacy list', async (t) => {
+  const peer = server('b', 34, NEW);
+  peer.catalog.groups.at(-1).versions[0].resources[0].responseKind = { group: '', version: '', kind: '' };
+  const { resources } = (await clientOf(viewOf([a, peer]), a, apiserver('a', OLD))('/apis/resource.k8s.io/v1')).json;
+  t.strictSame(
+    resources.map(({ name }) => name),
+    ['resourceclaims/status'],
+  );
+});
+
 t.test('CRDs and aggregated APIs come only from the live answer, Stale as it is', async (t) => {
   const sharedKeys = new Set(['deleted.io/v1/widgets']);
   const get = clientOf(viewOf([a, b], { sharedKeys }), a, apiserver('a', { ...OLD, 'metrics.k8s.io/v1beta1': [] }));

@@ -78,6 +78,36 @@ t.test('a change upstream or in the view is merged at once', async (t) => {
   t.match(await storageUrl({ ...b, healthy: false }), /hash=a$/);
 });
 
+t.test('each thing that a merge takes from the view ends its reuse', async (t) => {
+  const discovery = new MergedDiscovery();
+  const upstream = apiserver('a', OLD, { listed: [...Object.keys(OLD), 'apps/v2'] });
+  const changes = {
+    incomplete: viewOf([a, b], { complete: false }),
+    'a CRD in the group': viewOf([a, b], { sharedKeys: new Set(['apps/v2/widgets']) }),
+    'a new catalog': viewOf([
+      a,
+      { ...b, catalog: { ...server('b', 34, { 'apps/v2': ['x'] }).catalog, openApi: b.catalog.openApi } },
+    ]),
+  };
+  const preferred = async (current) =>
+    (await clientOf(current, a, upstream, discovery)('/apis/apps')).json.preferredVersion.version;
+  for (const [change, next] of Object.entries(changes)) {
+    t.strictSame([await preferred(view), await preferred(next)], ['v1', 'v2'], change);
+  }
+});
+
+t.test("clients that get different bytes upstream don't evict each other's merges", async (t) => {
+  const discovery = new MergedDiscovery();
+  const viaA = apiserver('a', OLD);
+  const indenting = (...request) => reply(200, JSON.stringify(JSON.parse(viaA(...request).body), undefined, 2));
+  for (let round = 0; round < 2; round++) {
+    await clientOf(view, a, viaA, discovery)('/apis');
+    await clientOf(view, a, indenting, discovery)('/apis?pretty=true');
+    await clientOf(view, b, apiserver('b', NEW), discovery)('/apis');
+  }
+  t.equal(discovery.merges, 3);
+});
+
 t.test('the cache forgets the least recently used document when it is full', async (t) => {
   const discovery = new MergedDiscovery(10_000);
   const get = clientOf(view, a, apiserver('a', OLD), discovery);
