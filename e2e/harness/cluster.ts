@@ -166,7 +166,8 @@ export class Cluster {
 
   /** The names of the nodes whose apiserver answered this request, from their audit logs. Needs `audit`. */
   async servedBy({ headers }: Pick<Response, 'headers'>): Promise<string> {
-    const auditId = headers['audit-id'];
+    // Kubernetes' own peer proxy repeats the header.
+    const [auditId] = String(headers['audit-id'] ?? '').split(',');
     if (!auditId) throw new Error('the response has no Audit-Id, so no apiserver gave it');
     const logged = (node: Node) => node.apiserver.auditEvents().some((event) => event.auditID === auditId);
     const names = () => this.nodes.filter(logged).map((node) => node.name);
