@@ -72,6 +72,7 @@ export class Cluster {
   readonly #options: ClusterOptions;
   readonly #daemons: Daemon[];
   readonly #cancelExitHook: () => void;
+  #keepLogs = false;
 
   /** A cluster with nothing running yet. */
   static async create(options: ClusterOptions = {}): Promise<Cluster> {
@@ -92,7 +93,8 @@ export class Cluster {
     this.#cancelExitHook = onExit((code) => {
       for (const daemon of this.#daemons) daemon.signal('SIGKILL');
       // After a crash the logs are wanted; after Ctrl-C they aren't.
-      this.#removeFiles(code === 1);
+      this.#keepLogs ||= code === 1;
+      this.#removeFiles();
     });
   }
 
@@ -183,13 +185,15 @@ export class Cluster {
   }
 
   async stop({ keepLogs = false } = {}): Promise<void> {
+    // A test that has timed out exits before this finishes.
+    this.#keepLogs = keepLogs;
     await Promise.all(this.#daemons.map((daemon) => daemon.stop()));
     this.#cancelExitHook();
     this.site.release();
-    this.#removeFiles(keepLogs);
+    this.#removeFiles();
   }
 
-  #removeFiles(keepLogs: boolean): void {
-    rmSync(keepLogs ? this.etcd.dataDir : this.site.dir, { recursive: true, force: true, maxRetries: 5 });
+  #removeFiles(): void {
+    rmSync(this.#keepLogs ? this.etcd.dataDir : this.site.dir, { recursive: true, force: true, maxRetries: 5 });
   }
 }
