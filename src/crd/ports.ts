@@ -54,6 +54,11 @@ export interface Write {
   readonly caller: Caller;
   /** `listener` is called if the client leaves. */
   onAbandon(listener: () => void): void;
+  /**
+   * Called on an admitted write that is keeping a gate shut. If part of its body is still to come, the request is
+   * failed and released as `unsent`. Otherwise nothing happens.
+   */
+  interrupt(): void;
 }
 
 export interface Caller {

@@ -1,0 +1,106 @@
+import { once, setMaxListeners } from 'node:events';
+import { Barrier } from './barrier.ts';
+import { CrdWatch } from './crd-watch.ts';
+import { isGatedName } from './crd.ts';
+import { FenceSweeper } from './fence-sweeper.ts';
+import { Gates } from './gates.ts';
+import { Participant } from './participant.ts';
+import type { Admission, GateOptions, Write, WriteGate } from './ports.ts';
+import { serveProtocol, type Responder } from './protocol.ts';
+import { Recovery } from './recovery.ts';
+import { RollCall } from './roll-call.ts';
+import { Rounds } from './rounds.ts';
+import { UnknownResources } from './unknown-resources.ts';
+import { CAPACITY } from './waiting-room.ts';
+
+const UNGATED: Admission = { release() {} };
+
+/** Wires up the CRD write gate. docs/crd-gate.md has its promises and how the parts keep them. */
+export function createWriteGate(options: GateOptions): WriteGate {
+  return options.enabled ? enabledGate(options) : disabledGate();
+}
+
+function enabledGate({ cluster, log, registry, writeTimeoutMs, barrierTimeoutMs }: GateOptions): WriteGate {
+  // Requests can come before `run`, and their waits must end with it too.
+  const lifetime = new AbortController();
+  const { signal } = lifetime;
+  setMaxListeners(0, signal);
+
+  const gates: Gates = new Gates({
+    log,
+    registry,
+    writeTimeoutMs,
+    capacity: CAPACITY,
+    onChange(name, gate) {
+      rounds.review(name, gate);
+      unknown.review(name);
+      recovery.wake();
+      if (gate.crd === undefined) participant.forget(name);
+    },
+  });
+  const unknown = new UnknownResources(cluster, gates, log);
+  const sweeper = new FenceSweeper(cluster, log);
+  const participant = new Participant({ cluster, gates, log, signal });
+  const rounds = new Rounds({ cluster, gates, log, isActive: () => watch.activeSince !== undefined });
+  const recovery = new Recovery({ cluster, gates, log, activeSince: () => watch.activeSince });
+  const watch: CrdWatch = new CrdWatch({
+    cluster,
+    gates,
+    log,
+    beforeListing: () => participant.adoptHolds(signal),
+    onFence: (name, exists) => sweeper.observe(name, exists),
+    onActive() {
+      recovery.listed();
+      recovery.wake();
+      rounds.wake();
+    },
+  });
+
+  const responder: Responder = {
+    answer: (operation, question) => participant.answer(operation, question),
+    holds: () => barrier.holds(),
+  };
+  const rollCall = new RollCall({ cluster, log, metrics: gates.metrics, signal, responder });
+  const barrier = new Barrier({ gates, rollCall, log, timeoutMs: barrierTimeoutMs, signal });
+
+  function admit(write: Write): Admission | Promise<Admission> {
+    // Joined as the apiserver joins them, so that no way of splitting the name between the two gets around the gate.
+    const name = `${write.info.resource}.${write.info.group}`;
+    const admission = gates.pass(name, write);
+    if (admission) return admission;
+    if (gates.get(name)?.crd) return gates.room.wait(name, write, true);
+    if (!isGatedName(name) || unknown.isAggregated(name)) return UNGATED;
+    const waiting = gates.room.wait(name, write, false);
+    unknown.request(name, write);
+    return waiting;
+  }
+
+  return {
+    admit,
+    changeCrd: (change) => barrier.change(change),
+    answerSidecar: (method, path, body) => serveProtocol(responder, method, path, body),
+    async run(stop) {
+      if (stop.aborted) lifetime.abort();
+      stop.addEventListener('abort', () => lifetime.abort(), { once: true });
+      try {
+        await Promise.all([watch, rounds, recovery, unknown, sweeper].map((task) => task.run(signal)));
+      } finally {
+        lifetime.abort();
+        gates.room.shut();
+      }
+    },
+  };
+}
+
+/** It still answers its peers, so that they can warn at once instead of waiting for it. */
+function disabledGate(): WriteGate {
+  const responder: Responder = { answer: async () => ({ state: 'disabled' }), holds: () => ({ holds: [] }) };
+  return {
+    admit: () => UNGATED,
+    changeCrd: (change) => change.send(),
+    answerSidecar: (method, path, body) => serveProtocol(responder, method, path, body),
+    async run(signal) {
+      if (!signal.aborted) await once(signal, 'abort');
+    },
+  };
+}
