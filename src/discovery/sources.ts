@@ -5,7 +5,7 @@ import { queryValue, type DiscoveryDocument } from './document.ts';
 
 /** The servers that can answer this document, healthy or not. Undefined when any can. */
 export function serversFor(document: DiscoveryDocument, view: View): readonly Server[] | undefined {
-  if (document.kind === 'resources') return resourceListServers(document.group, document.version, view);
+  // Lists are completed from catalogs, so that they never depend on a peer being there.
   if (document.kind !== 'openapi') return undefined;
 
   // A hash names one document for ever. Going by it keeps the promise of whichever index the client read, whoever
@@ -28,13 +28,6 @@ export function openApiServers(entry: string, known: readonly KnownServer[]): Kn
   const candidates = serving.some(({ healthy }) => healthy) ? serving.filter(({ healthy }) => healthy) : serving;
   const most = Math.max(...candidates.map(({ catalog }) => fullness(catalog, entry)));
   return candidates.filter(({ catalog }) => fullness(catalog, entry) === most);
-}
-
-/** A server of the group version is better, as it knows the storage version hashes. Failing that, catalogs will do. */
-function resourceListServers(group: string, version: string, view: View): readonly Server[] | undefined {
-  const known = knownServers(view);
-  const serving = known.filter(({ catalog }) => resourcesIn(catalog, group, version).length > 0);
-  return serving.length < known.length && serving.some(({ healthy }) => healthy) ? serving : undefined;
 }
 
 /** Subresources don't count: a schema of the client's own version is worth more to it than their paths. */

@@ -11,7 +11,7 @@ t.test('any server can answer a list, even of a group version whose only server 
   for (const target of ['/api', '/apis', '/apis/resource.k8s.io', '/apis/apps/v1', '/apis/x.io/v1', '/openapi/v3']) {
     t.equal(idsFor(target, a, b), undefined, target);
   }
-  t.strictSame(idsFor('/apis/resource.k8s.io/v1', a, b), ['b']);
+  t.equal(idsFor('/apis/resource.k8s.io/v1', a, b), undefined);
   t.equal(idsFor('/apis/resource.k8s.io/v1', a, down), undefined);
 });
 
