@@ -1,0 +1,121 @@
+// A sidecar's surroundings, for the orders of events and the timing that a real apiserver can't be made to produce.
+import { Registry } from 'prom-client';
+import { CRDS_PATH } from '../../src/crd/crd.ts';
+import type { GateCluster } from '../../src/crd/ports.ts';
+import { createWriteGate } from '../../src/crd/write-gate.ts';
+import { ApiError, parseReply, type KubeClient, type KubeRequest } from '../../src/kube/client.ts';
+import { classify } from '../../src/kube/request-info.ts';
+import { EventEmitter, on } from 'node:events';
+import { fakeClock, log, NAME } from './fixtures.ts';
+
+export function definition(generation: number, storage: string) {
+  return {
+    metadata: { name: NAME, uid: 'first', generation },
+    spec: {
+      group: 'example.com',
+      names: { plural: 'widgets', kind: 'Widget' },
+      versions: ['v1', 'v2'].map((name) => ({ name, served: false, storage: name === storage })),
+    },
+    status: { conditions: [{ type: 'Established', status: 'True' }] },
+  };
+}
+
+export const reply = (status: number, body: unknown = {}, headers: string[] = []) => ({
+  status,
+  headers,
+  body: Buffer.from(JSON.stringify(body)),
+});
+
+function client(send: (request: KubeRequest) => any, lines?: KubeClient['lines']): KubeClient {
+  return {
+    send: async (request) => send(request),
+    json: async (request) => parseReply(request, await send(request)),
+    lines,
+  };
+}
+
+/** Two real write gates over one CRD, with their gates open. */
+export async function fakeCluster(t) {
+  const advance = fakeClock(t);
+  const stop = new AbortController();
+  t.teardown(() => stop.abort());
+  const etcd = { crd: definition(1, 'v1') };
+  const ids = ['apiserver-a', 'apiserver-b'];
+
+  const nodes = ids.map((id) => {
+    const events = new EventEmitter();
+    const node = {
+      healthy: true,
+      reachable: true,
+      watching: true,
+      requests: [] as string[],
+      sharedKeys: new Set<string>(),
+      gate: undefined as ReturnType<typeof createWriteGate>,
+      showCrd: () => events.emit('line', JSON.stringify({ type: 'MODIFIED', object: etcd.crd })),
+      setHealthy(healthy: boolean) {
+        node.healthy = healthy;
+        events.emit('view');
+      },
+    };
+    let warning = '';
+    function apiserver({ method = 'GET', path, body }: any) {
+      node.requests.push(`${method} ${path}`);
+      if (method === 'PATCH') warning = body.spec.versions[0].deprecationWarning;
+      if (method === 'PATCH' || path === '/apis') return reply(200);
+      if (path.startsWith(`${CRDS_PATH}?`))
+        return reply(200, { metadata: { resourceVersion: '1' }, items: [etcd.crd] });
+      return path === `${CRDS_PATH}/${NAME}` ? reply(200, etcd.crd) : reply(404, {}, ['warning', warning]);
+    }
+    async function* watch(signal: AbortSignal) {
+      for await (const [line] of on(events, 'line', { signal })) yield line;
+    }
+    function view(): any {
+      const servers = ids.map((other) => ({ id: other, hostname: other.at(-1), local: other === id, running: true }));
+      const local = { ...servers[ids.indexOf(id)], healthy: node.healthy };
+      return { synced: true, complete: true, local, servers, sharedKeys: node.sharedKeys };
+    }
+    const cluster: GateCluster = {
+      view,
+      localEpoch: () => 0,
+      onViewChange: (listener) => events.on('view', listener),
+      localClient: client(apiserver, async ({ signal }) => watch(signal)),
+      sidecarClient: (peerId) =>
+        client(({ method = 'GET', path, body }) => {
+          const peer = nodes[ids.indexOf(peerId)];
+          if (!peer.reachable) throw new ApiError(502, 'unreachable');
+          return peer.gate.answerSidecar(method, path, Buffer.from(JSON.stringify(body ?? {})));
+        }),
+      storageVersions: { items: new Map(), available: false },
+      onStorageVersionChange() {},
+      savedCrdDigest: () => undefined,
+      saveCrdDigest() {},
+    };
+    const timeouts = { writeTimeoutMs: 10_000, barrierTimeoutMs: 10_000 };
+    node.gate = createWriteGate({ cluster, log, registry: new Registry(), enabled: true, ...timeouts });
+    return node;
+  });
+  for (const { gate } of nodes) void gate.run(stop.signal);
+  await advance(4000);
+
+  /** Sets the storage version through a sidecar. `apply` stands between the request's sending and its landing. */
+  function change(node, storage: string, { apply = async (): Promise<any> => {}, status = 200 } = {}) {
+    const target = `${CRDS_PATH}/${NAME}`;
+    async function send(variation) {
+      if (status !== 200) return reply(status);
+      const failure = variation ? undefined : await apply();
+      if (failure) return failure;
+      const same = etcd.crd.spec.versions.some((version) => version.storage && version.name === storage);
+      const result = same ? etcd.crd : definition(etcd.crd.metadata.generation + 1, storage);
+      if (variation === undefined) setCrd(result);
+      return reply(200, result);
+    }
+    return node.gate.changeCrd({ info: classify('PATCH', target), target, headers: [], body: Buffer.alloc(0), send });
+  }
+
+  function setCrd(crd) {
+    etcd.crd = crd;
+    for (const node of nodes.filter(({ watching }) => watching)) node.showCrd();
+  }
+
+  return { a: nodes[0], b: nodes[1], etcd, advance, change, setCrd };
+}

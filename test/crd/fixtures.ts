@@ -1,0 +1,78 @@
+import { mock } from 'node:test';
+import { Registry } from 'prom-client';
+import type { Crd } from '../../src/crd/crd.ts';
+import { Gates } from '../../src/crd/gates.ts';
+import type { Caller, Write } from '../../src/crd/ports.ts';
+import { classify } from '../../src/kube/request-info.ts';
+import { createLogger } from '../../src/telemetry/log.ts';
+
+export const NAME = 'widgets.example.com';
+export const log = createLogger('silent');
+export const NEVER = new AbortController().signal;
+
+export function crd(changes: Partial<Crd> = {}): Crd {
+  return {
+    name: NAME,
+    uid: 'first',
+    generation: 1,
+    group: 'example.com',
+    plural: 'widgets',
+    kind: 'Widget',
+    storage: 'v1',
+    versions: ['v1', 'v2'],
+    served: ['v1', 'v2'],
+    stage: 'established',
+    terminating: false,
+    ...changes,
+  };
+}
+
+export function write({ path = '/apis/example.com/v1/widgets', bytes = 0, caller = {} as Partial<Caller> } = {}) {
+  const request = {
+    info: classify('POST', path),
+    bytes,
+    caller: { kind: 'certificate', address: '127.0.0.1', key: 'admin', ...caller },
+    interrupted: 0,
+    leave() {},
+    onAbandon: (listener: () => void) => (request.leave = listener),
+    interrupt: () => request.interrupted++,
+  } satisfies Write & Record<string, unknown>;
+  return request;
+}
+
+/** Replaces the timers and `performance.now`, from zero. Returns the way to move them on. */
+export function fakeClock(t): (ms: number) => Promise<void> {
+  mock.timers.enable({ apis: ['setTimeout', 'setInterval', 'Date'], now: 0 });
+  mock.method(performance, 'now', () => Date.now());
+  t.teardown(() => mock.reset());
+  return async (ms) => {
+    const end = Date.now() + ms;
+    do {
+      await new Promise(setImmediate);
+      mock.timers.tick(Math.min(10, end - Date.now()));
+    } while (Date.now() < end);
+    await new Promise(setImmediate);
+  };
+}
+
+export function createGates(capacity = { count: 100, bytes: 1000 }) {
+  const registry = new Registry();
+  const gates = new Gates({ log, registry, writeTimeoutMs: 10_000, capacity, onChange() {} });
+  /** Does a whole round, if the gate wants one. */
+  const finishRound = (name = NAME) =>
+    gates.update(name, (gate) => {
+      const round = gate.beginRound(performance.now());
+      if (round) gate.finishRound(round);
+    });
+  return { gates, registry, finishRound };
+}
+
+/** Lets a test look at a promise without waiting for it. */
+export function track<T>(promise: T | Promise<T>) {
+  const state: { value?: T; error?: any; pending: boolean } = { pending: true };
+  Promise.resolve(promise).then(
+    (value) => Object.assign(state, { value, pending: false }),
+    (error) => Object.assign(state, { error, pending: false }),
+  );
+  return state;
+}

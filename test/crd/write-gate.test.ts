@@ -1,0 +1,196 @@
+import t from 'tap';
+import { LINGER_MS } from '../../src/crd/gates.ts';
+import { HOLD_TTL_MS } from '../../src/crd/protocol.ts';
+import { definition, fakeCluster, reply } from './fake-cluster.ts';
+import { NAME, track, write } from './fixtures.ts';
+
+/** An open gate answers without a promise. */
+function isOpen({ gate }): boolean {
+  const request = write();
+  const admission = gate.admit(request);
+  if (!(admission instanceof Promise)) return (admission.release('unsent'), true);
+  admission.catch(() => {});
+  request.leave();
+  return false;
+}
+
+async function ask({ gate }, operation: string, question: unknown) {
+  const { body } = await gate.answerSidecar(
+    'POST',
+    `/uvip/v1/crds/${operation}`,
+    Buffer.from(JSON.stringify(question)),
+  );
+  return JSON.parse(body.toString()).state;
+}
+
+t.test('a storage version change waits for the writes in flight on every sidecar', async (t) => {
+  const { a, b, etcd, advance, change } = await fakeCluster(t);
+  const admission: any = b.gate.admit(write());
+  const changed = track(change(a, 'v2'));
+  await advance(2000);
+  t.same([isOpen(a), isOpen(b), etcd.crd.metadata.generation], [false, false, 1]);
+  admission.release({ status: 201 });
+  await advance(100);
+  t.same([isOpen(a), isOpen(b), changed.value.headers], [true, true, []]);
+});
+
+t.test('a refused change, and one that keeps the storage version, close nothing', async (t) => {
+  const { a, b, advance, change } = await fakeCluster(t);
+  void b.gate.admit(write());
+  const results = [track(change(a, 'v2', { status: 403 })), track(change(a, 'v1'))];
+  await advance(0);
+  t.ok(isOpen(a) && isOpen(b));
+  await advance(100);
+  t.same(
+    results.map(({ value }) => [value.status, value.headers]),
+    [
+      [403, []],
+      [200, []],
+    ],
+  );
+});
+
+t.test('holds last as long as a slow change, but not for ever', async (t) => {
+  const { a, b, advance, change } = await fakeCluster(t);
+  void change(a, 'v2', { apply: () => new Promise(() => {}) });
+  await advance(34_000);
+  t.notOk(isOpen(b));
+  await advance(20_000);
+  t.ok(isOpen(a) && isOpen(b));
+});
+
+for (const [status, lingers] of [
+  [409, false],
+  [504, true],
+] as const) {
+  t.test(
+    `after a change fails with ${status}, gates open ${lingers ? 'once it cannot land' : 'at once'}`,
+    async (t) => {
+      const { a, b, advance, change } = await fakeCluster(t);
+      const changed = track(change(a, 'v2', { apply: async () => reply(status) }));
+      await advance(100);
+      t.same([changed.value.status, isOpen(b)], [status, !lingers]);
+      await advance(LINGER_MS);
+      t.ok(isOpen(b));
+    },
+  );
+}
+
+t.test('a hold expires by itself, but its gate stays shut until the watch has caught up', async (t) => {
+  const { b, advance, setCrd } = await fakeCluster(t);
+  t.equal(await ask(b, 'hold', { crd: NAME, id: 'x', addedLater: true }), 'done');
+  b.watching = false;
+  setCrd(definition(2, 'v2'));
+  await advance(2 * HOLD_TTL_MS);
+  t.notOk(isOpen(b));
+  b.showCrd();
+  await advance(1500);
+  t.ok(isOpen(b));
+});
+
+t.test('a renewal that arrives after its release closes nothing', async (t) => {
+  const { b } = await fakeCluster(t);
+  await ask(b, 'release', { crd: NAME, id: 'x' });
+  await ask(b, 'hold', { crd: NAME, id: 'x' });
+  t.ok(isOpen(b));
+});
+
+t.test('a no-op that races with a switch is held when it would undo it', async (t) => {
+  const { a, b, etcd, advance, change } = await fakeCluster(t);
+  const slow = Promise.withResolvers<void>();
+  const forth = track(change(a, 'v2', { apply: () => slow.promise }));
+  await advance(100);
+  let openAtLanding;
+  const back = track(change(b, 'v1', { apply: async () => void (openAtLanding = isOpen(a) || isOpen(b)) }));
+  await advance(100);
+  slow.resolve();
+  await advance(500);
+  t.same([etcd.crd.metadata.generation, openAtLanding], [3, false]);
+  t.same([forth.value.headers, back.value.headers], [[], []]);
+});
+
+t.test('a switch waits for a no-op that is on its way, which would otherwise undo it unheld', async (t) => {
+  const { a, b, etcd, advance, change } = await fakeCluster(t);
+  const slow = Promise.withResolvers<void>();
+  void change(b, 'v1', { apply: () => slow.promise });
+  await advance(100);
+  void change(a, 'v2');
+  await advance(1000);
+  t.equal(etcd.crd.metadata.generation, 1);
+  slow.resolve();
+  await advance(500);
+  t.equal(etcd.crd.metadata.generation, 2);
+});
+
+t.test('a switch that the dry run did not foresee gets a warning', async (t) => {
+  const { a, advance, change, setCrd } = await fakeCluster(t);
+  const changed = track(change(a, 'v1', { apply: async () => setCrd(definition(2, 'v2')) }));
+  await advance(500);
+  t.match(changed.value.headers[1], /b was taking writes when the storage version changed/);
+});
+
+t.test('a silent sidecar delays the change, and is named in its reply', async (t) => {
+  const { a, b, advance, change } = await fakeCluster(t);
+  b.reachable = false;
+  const changed = track(change(a, 'v2'));
+  await advance(9000);
+  t.ok(changed.pending);
+  await advance(4000);
+  t.equal(changed.value.status, 200);
+  t.match(changed.value.headers, ['warning', /confirmed it: b has a sidecar that does not answer"$/]);
+});
+
+t.test('a sidecar whose apiserver is down answers at once, and stays shut until it has the change', async (t) => {
+  const { a, b, advance, change } = await fakeCluster(t);
+  b.setHealthy(false);
+  b.watching = false;
+  const changed = track(change(a, 'v2'));
+  await advance(200);
+  t.same(changed.value.headers, []);
+  b.setHealthy(true);
+  await advance(20_000);
+  t.notOk(isOpen(b));
+  b.showCrd();
+  await advance(1500);
+  t.ok(isOpen(b));
+});
+
+t.test('made-up resources are looked up at a bounded rate, behind real aggregated ones', async (t) => {
+  const { a, advance } = await fakeCluster(t);
+  a.sharedKeys.add('metrics.example.com/v1/samples');
+  a.requests.length = 0;
+  const anonymous = { kind: 'anonymous' } as const;
+  const junk = Array.from({ length: 1000 }, (_, i) =>
+    track(a.gate.admit(write({ path: `/apis/example.com/v1/junk${i}`, caller: anonymous }))),
+  );
+  const aggregated = () => a.gate.admit(write({ path: '/apis/metrics.example.com/v1/samples' }));
+  const first = track(aggregated());
+  await advance(100);
+  t.ok(first.value);
+  t.notOk(aggregated() instanceof Promise, 'the next write to it does not wait');
+  await advance(10_000);
+  t.ok(junk.every(({ pending }) => !pending));
+  t.ok(a.requests.length <= 510, `${a.requests.length} look-ups in 10 s`);
+
+  a.requests.length = 0;
+  await advance(10_000);
+  t.same(a.requests, [], 'and nothing is asked while idle');
+});
+
+t.test('a name split differently between group and resource reaches the same gate', async (t) => {
+  const { a } = await fakeCluster(t);
+  await ask(a, 'hold', { crd: NAME, id: 'x' });
+  const admission = track(a.gate.admit(write({ path: '/apis/com/v1/widgets.example' })));
+  await new Promise(setImmediate);
+  t.ok(admission.pending);
+});
+
+t.test('a bad question is refused with its cause', async (t) => {
+  const { a } = await fakeCluster(t);
+  await t.rejects(ask(a, 'dance', {}), { status: 404 });
+  await t.rejects(ask(a, 'settle', null), { status: 400, message: /"crd"/ });
+  await t.rejects(ask(a, 'settle', { crd: '../../secrets' }), { status: 400, message: /"crd"/ });
+  await t.rejects(ask(a, 'settle', { crd: NAME, waitMs: '1s' }), { status: 400, message: /"waitMs"/ });
+  await t.rejects(ask(a, 'hold', { crd: NAME }), { status: 400, message: /"id"/ });
+  await t.rejects(a.gate.answerSidecar('POST', '/uvip/v1/crds/hold', Buffer.from('{')), { message: /not JSON/ });
+});
