@@ -41,3 +41,23 @@ export function toHeaderList(raw: readonly (string | Buffer)[]): string[] {
     return i % 2 === 0 ? text.toLowerCase() : text;
   });
 }
+
+/** As much as the apiserver takes. */
+export const MAX_HEADER_BYTES = 2 ** 20 + 4096;
+
+// Headers that `Connection` names are not dropped as well: the apiserver honours them, `Impersonate-User` included.
+const CONNECTION_HEADERS = new Set([
+  'connection',
+  'http2-settings',
+  'keep-alive',
+  'proxy-connection',
+  'te',
+  'trailer',
+  'transfer-encoding',
+  'upgrade',
+]);
+
+/** False for HTTP/2's pseudo-headers, and for headers about one connection. */
+export function isEndToEnd(name: string): boolean {
+  return name[0] !== ':' && !CONNECTION_HEADERS.has(name);
+}

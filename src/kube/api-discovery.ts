@@ -60,3 +60,51 @@ export function resourceKeys(groups: readonly GroupDiscovery[]): Set<string> {
   }
   return keys;
 }
+
+type Check = (value: unknown) => boolean;
+
+const isString: Check = (value) => typeof value === 'string';
+const maybe =
+  (check: Check): Check =>
+  (value) =>
+    value === undefined || check(value);
+const arrayOf =
+  (check: Check): Check =>
+  (value) =>
+    Array.isArray(value) && value.every(check);
+const objectOf =
+  (fields: Record<string, Check>): Check =>
+  (value) =>
+    typeof value === 'object' &&
+    value !== null &&
+    Object.entries(fields).every(([key, check]) => check((value as Record<string, unknown>)[key]));
+
+const isStrings = maybe(arrayOf(isString));
+const isVerbs: Check = (value) => value === null || isStrings(value);
+const isKind = objectOf({ group: isString, version: isString, kind: isString });
+const isSubresource = objectOf({
+  subresource: isString,
+  responseKind: maybe(isKind),
+  acceptedTypes: maybe(arrayOf(isKind)),
+  verbs: isVerbs,
+});
+const isResource = objectOf({
+  resource: isString,
+  responseKind: maybe(isKind),
+  scope: isString,
+  singularResource: isString,
+  verbs: isVerbs,
+  shortNames: isStrings,
+  categories: isStrings,
+  subresources: maybe(arrayOf(isSubresource)),
+});
+const isVersion = objectOf({ version: isString, resources: maybe(arrayOf(isResource)), freshness: maybe(isString) });
+const isGroups = arrayOf(
+  objectOf({ metadata: maybe(objectOf({ name: maybe(isString) })), versions: maybe(arrayOf(isVersion)) }),
+);
+
+/** Checks the `items` of a discovery list that came from outside. */
+export function parseGroups(items: unknown): GroupDiscovery[] {
+  if (!isGroups(items)) throw new Error('not a list of aggregated discovery groups');
+  return items as GroupDiscovery[];
+}

@@ -1,3 +1,4 @@
+import { REFUSAL_HEADER } from '../http/protocol.ts';
 import type { Reply } from '../http/reply.ts';
 
 const REASONS = {
@@ -31,7 +32,7 @@ export class Refusal extends Error {
   }
 }
 
-export function refusalReply({ status, message }: Refusal): Reply {
+export function refusalReply({ status, reason, message }: Refusal): Reply {
   const retry = status === 429 || status === 503;
   const object = {
     kind: 'Status',
@@ -43,7 +44,7 @@ export function refusalReply({ status, message }: Refusal): Reply {
     details: retry ? { retryAfterSeconds: 1 } : undefined,
     code: status,
   };
-  const headers = ['content-type', 'application/json', 'cache-control', 'no-cache, private'];
+  const headers = ['content-type', 'application/json', 'cache-control', 'no-cache, private', REFUSAL_HEADER, reason];
   if (retry) headers.push('retry-after', '1');
   return { status, headers, body: Buffer.from(`${JSON.stringify(object)}\n`) };
 }

@@ -1,0 +1,22 @@
+/** What sidecars say to each other, beyond the Kubernetes API. Sidecars of different releases must agree on it. */
+
+/** On a request that has made its one hop. */
+export const HOP_HEADER = 'x-kubernetes-peer-proxied';
+/** The same, from the peer proxy of older kube-apiservers. */
+export const OLD_HOP_HEADER = 'x-kubernetes-apiserver-rerouted';
+
+/** On a health probe: the identity of the apiserver whose sidecar is expected at this address. */
+export const EXPECT_HEADER = 'x-uvip-expect-apiserver';
+/**
+ * On the answer to such a probe: `other`, or else a token that changes whenever the sidecar or its apiserver restarts.
+ * An apiserver without a sidecar sends none.
+ */
+export const SIDECAR_HEADER = 'x-uvip-sidecar';
+export const OTHER_SIDECAR = 'other';
+
+/** On an answer that uvip made itself: the reason. */
+export const REFUSAL_HEADER = 'x-uvip-refusal';
+
+/** The sidecars' own endpoint, and the user that a verified front proxy must name to call it. */
+export const SIDECAR_PATH_PREFIX = '/uvip/';
+export const SIDECAR_USER = 'system:uvip:sidecar';
