@@ -1,0 +1,88 @@
+/** Who a request is from, decided in the apiserver's own order: front proxy, certificate, token, anonymous. */
+import type { Certificates } from '../credentials/pem.ts';
+import { firstHeader, headerValues, type HeaderList } from '../http/headers.ts';
+import { Refusal } from '../kube/status.ts';
+import type { ClientCertificate, Subject } from './client-certificate.ts';
+import type { HeaderRules } from './header-rules.ts';
+
+export type Identity =
+  | { readonly kind: 'front-proxy'; readonly user: string }
+  | { readonly kind: 'certificate'; readonly subject: Subject }
+  /** The apiserver checks the token. */
+  | { readonly kind: 'token'; readonly token: string }
+  | { readonly kind: 'anonymous' };
+
+export interface Trust {
+  readonly clientCa: Certificates;
+  readonly frontProxyCa: Certificates;
+  readonly rules: HeaderRules;
+}
+
+const ANONYMOUS: Identity = { kind: 'anonymous' };
+const WEBSOCKET_TOKEN = /(?:^|,)\s*base64url\.bearer\.authorization\.k8s\.io\.([^\s,]+)/;
+
+/** Throws a Refusal where the identity couldn't be passed on exactly. */
+export function identify(
+  request: { readonly headers: HeaderList; readonly upgrade: string | undefined },
+  certificate: ClientCertificate | undefined,
+  { clientCa, frontProxyCa, rules }: Trust,
+): Identity {
+  const { headers, upgrade } = request;
+  refuseOuterSpaces(headers, (name) => name.startsWith('impersonate-'));
+
+  if (certificate) {
+    const now = Date.now();
+    const { subject } = certificate;
+    const user =
+      certificate.chainsTo(frontProxyCa, now) && rules.allowsProxy(subject.commonName) && namedUser(headers, rules);
+    if (user) {
+      refuseOuterSpaces(headers, (name) => rules.carriesIdentity(name));
+      return { kind: 'front-proxy', user };
+    }
+    if (subject.commonName !== '' && certificate.chainsTo(clientCa, now)) {
+      if (subject.fitsHeaders) return { kind: 'certificate', subject };
+      throw unauthorized("the client certificate's subject has an empty value, outer spaces or a control character");
+    }
+  }
+
+  const token = bearerToken(headers) ?? (upgrade?.toLowerCase() === 'websocket' ? webSocketToken(headers) : undefined);
+  if (token) return { kind: 'token', token };
+  // Sent on without its certificate, this would be anonymous. The apiserver rules that out after a failure.
+  if (certificate) throw unauthorized('the client certificate is untrusted, expired, not for client use or nameless');
+  return ANONYMOUS;
+}
+
+/** Whether the request must travel on a connection that presents the front-proxy pair. */
+export function needsVouching({ kind }: Identity): boolean {
+  return kind === 'certificate' || kind === 'front-proxy';
+}
+
+export function unauthorized(cause: string): Refusal {
+  return new Refusal(401, 'unauthorized', cause);
+}
+
+function namedUser(headers: HeaderList, rules: HeaderRules): string | undefined {
+  for (const name of rules.usernameHeaders) {
+    const user = firstHeader(headers, name);
+    if (user) return user;
+  }
+  return undefined;
+}
+
+function bearerToken(headers: HeaderList): string | undefined {
+  // Go trims Unicode spaces before it looks, so a token must start with something that can't be one.
+  return /^[ \t]*bearer ([!-~][^ ]*)/i.exec(firstHeader(headers, 'authorization') ?? '')?.[1];
+}
+
+function webSocketToken(headers: HeaderList): string | undefined {
+  return WEBSOCKET_TOKEN.exec(headerValues(headers, 'sec-websocket-protocol').join(','))?.[1];
+}
+
+/** HTTP/2 keeps such spaces and HTTP/1.1 trims them, which would turn a harmless name into a real one. */
+function refuseOuterSpaces(headers: HeaderList, matters: (name: string) => boolean): void {
+  for (let i = 0; i < headers.length; i += 2) {
+    const value = headers[i + 1] as string;
+    const padded = value.charCodeAt(0) <= 0x20 || value.charCodeAt(value.length - 1) <= 0x20;
+    if (padded && matters(headers[i] as string)) throw unauthorized('an identity header has outer spaces');
+  }
+}

@@ -1,0 +1,57 @@
+/** Shows, before uvip vouches for anyone, that a server takes its word. */
+import type { V1SelfSubjectReview } from '@kubernetes/client-node';
+import { hasStatus, type KubeClient } from '../kube/client.ts';
+import type { HeaderRules } from './header-rules.ts';
+
+/** The server answered, and it doesn't take uvip's word. */
+export class Disbelieved extends Error {}
+
+export interface Belief {
+  readonly takesUid: boolean;
+}
+
+const USER = 'system:uvip:identity-check';
+const UID = 'uvip-identity-check';
+const GROUPS = ['system:uvip:identity-check:first', 'system:uvip:identity-check:second'];
+const ADVICE = "check the proxy client pair against the apiserver's --requestheader-* flags";
+
+/** `client` presents the front-proxy pair. Rejects with Disbelieved, or with another error if there was no verdict. */
+export async function checkBelief(client: KubeClient, { send }: HeaderRules, signal: AbortSignal): Promise<Belief> {
+  const headers = [send.username, USER, send.uid, UID, ...GROUPS.flatMap((group) => [send.group, group])];
+  let review: V1SelfSubjectReview;
+  try {
+    review = await client.json({
+      method: 'POST',
+      path: '/apis/authentication.k8s.io/v1/selfsubjectreviews',
+      body: { apiVersion: 'authentication.k8s.io/v1', kind: 'SelfSubjectReview' },
+      headers,
+      timeoutMs: 3000,
+      signal,
+    });
+  } catch (error) {
+    if (hasStatus(error, 401)) throw new Disbelieved(`the front-proxy pair got 401: ${ADVICE}`);
+    if (await provenByAuthorization(client, headers, send.group, signal)) return { takesUid: false };
+    throw error;
+  }
+  const { username, groups = [], uid } = review.status?.userInfo ?? {};
+  if (username !== USER) throw new Disbelieved(`a request on behalf of ${USER} ran as ${username}: ${ADVICE}`);
+  if (groups.filter((group) => group !== 'system:authenticated').join() !== GROUPS.join()) {
+    throw new Disbelieved(`the groups in ${send.group} didn't arrive intact: ${ADVICE}`);
+  }
+  return { takesUid: uid === UID };
+}
+
+/**
+ * A review is a create, so a dead admission webhook blocks it, and the admin who could remove that webhook has a
+ * certificate. Reads skip admission: a refusal names the user, and gives way only if a further group arrives.
+ */
+async function provenByAuthorization(client: KubeClient, headers: string[], groupHeader: string, signal: AbortSignal) {
+  const request = { path: '/livez/ping', headers, timeoutMs: 3000, signal };
+  const refusal = await client.send(request);
+  if (refusal.status !== 403) return false;
+  const { message = '' } = JSON.parse(refusal.body.toString()) as { message?: string };
+  if (!message.includes(`User "${USER}"`))
+    throw new Disbelieved(`a request on behalf of ${USER} got "${message}": ${ADVICE}`);
+  const allowed = await client.send({ ...request, headers: [...headers, groupHeader, 'system:monitoring'] });
+  return allowed.status === 200;
+}
