@@ -1,0 +1,145 @@
+/** The choice of a server. It is pure: the proxy and `uvip status --route` both use it. */
+import { resourceKey } from '../kube/api-discovery.ts';
+import type { RequestInfo } from '../kube/request-info.ts';
+import { Refusal } from '../kube/status.ts';
+import { compareVersions, formatVersion, type ClientVersion, type Version } from './version.ts';
+import type { Server, View } from './view.ts';
+
+export interface Need {
+  readonly info: RequestInfo;
+  readonly client: ClientVersion | undefined;
+  /** It has made its one hop. */
+  readonly hopped: boolean;
+  /** It asks for the local server's own discovery. */
+  readonly ownView: boolean;
+  /** Its identity travels in headers, so the server must take uvip's word. */
+  readonly vouched: boolean;
+}
+
+export interface RouteOptions {
+  readonly updateRouting: 'local' | 'newest';
+  /** For a discovery document that not every server can answer, those that can. */
+  readonly sources?: readonly Server[] | undefined;
+  /** The ids of servers that have already failed this request. */
+  readonly failed?: readonly string[] | undefined;
+  /** A counter, which spreads load among equal peers. */
+  readonly turn: number;
+}
+
+export const REASONS = {
+  local: 'the local apiserver serves it and suits the client',
+  'always-local': 'it asks about the local apiserver itself',
+  hopped: 'it has already made its one hop',
+  unknown: 'no apiserver is known to serve it, so the local one answers',
+  'peer-only': "the local apiserver doesn't serve it",
+  'client-version': 'the local apiserver is older than the client',
+  'local-unhealthy': "the local apiserver isn't healthy",
+  'none-compatible': 'every healthy apiserver that serves it is older than the client, so the newest answers',
+  'update-newest': 'updates of built-in resources go to the newest apiserver',
+} as const;
+
+export interface Route {
+  readonly server: Server;
+  readonly reason: keyof typeof REASONS;
+  /** The server was chosen because its catalog has the resource. */
+  readonly fromCatalog: boolean;
+  readonly warning?: string;
+}
+
+const LOCAL_PATH = /^\/(?:livez|readyz|healthz|metrics|debug|logs|statusz|flagz|configz)(?:\/|$)/;
+const UNKNOWN_VERSION: Version = { major: 0, minor: 0 };
+
+export function isAlwaysLocal({ isResource, path }: RequestInfo): boolean {
+  return !isResource && LOCAL_PATH.test(path);
+}
+
+export function unavailable(reason: 'no-healthy-server' | 'not-synced'): Refusal {
+  const message =
+    reason === 'not-synced'
+      ? "it isn't known yet whether an apiserver serves this; try again"
+      : 'no apiserver that serves this is available; try again';
+  return new Refusal(503, reason, message);
+}
+
+/** Throws a Refusal if no server can take the request. */
+export function route(view: View, need: Need, options: RouteOptions): Route {
+  const { info, client } = need;
+  const { local } = view;
+  const willing = (server: Server) => (server.takesOurWord || !need.vouched) && !options.failed?.includes(server.id);
+  const usable = (server: Server) => server.healthy && willing(server);
+
+  // Healthy or not: these are how one finds out.
+  if (isAlwaysLocal(info)) {
+    if (!willing(local)) throw unavailable('no-healthy-server');
+    return { server: local, reason: 'always-local', fromCatalog: false };
+  }
+
+  const { servers, kind } = info.isResource
+    ? whoServes(view, info)
+    : { servers: options.sources ?? view.servers, kind: 'shared' };
+  const fromCatalog = kind === 'built-in';
+  const localServes = servers.includes(local);
+
+  if (need.hopped || need.ownView) {
+    // For discovery, the sidecar that made the hop knows what the others serve.
+    if (!usable(local) || (info.isResource && !localServes)) throw unavailable('no-healthy-server');
+    return { server: local, reason: need.hopped ? 'hopped' : 'always-local', fromCatalog };
+  }
+
+  const localFits = localServes && usable(local);
+  if (localFits && kind === 'unknown') return { server: local, reason: 'unknown', fromCatalog };
+  const toNewest =
+    options.updateRouting === 'newest' && fromCatalog && (info.verb === 'update' || info.verb === 'patch');
+  if (localFits && !toNewest && suits(local, client)) return { server: local, reason: 'local', fromCatalog };
+
+  const candidates = servers.filter(usable);
+  if (candidates.length === 0) throw unavailable('no-healthy-server');
+  const compatible = candidates.filter((server) => suits(server, client));
+  if (compatible.length === 0) {
+    const server = pick(candidates, 'newest', options.turn);
+    return { server, reason: 'none-compatible', fromCatalog, warning: tooOld(client) };
+  }
+  const server = pick(compatible, toNewest ? 'newest' : 'oldest', options.turn);
+  if (server.local) return { server, reason: 'local', fromCatalog };
+  if (toNewest && localFits) return { server, reason: 'update-newest', fromCatalog };
+  if (localFits) return { server, reason: 'client-version', fromCatalog };
+  return { server, reason: localServes ? 'local-unhealthy' : 'peer-only', fromCatalog };
+}
+
+/** The live and remembered servers, healthy or not, to which a resource request could go. */
+export function whoServes(
+  view: View,
+  { group, version, resource, subresource }: RequestInfo,
+): { servers: readonly Server[]; kind: 'built-in' | 'shared' | 'unknown' } {
+  const key = resourceKey(group, version, resource);
+  const fullKey = subresource === '' ? key : `${key}/${subresource}`;
+  // CRDs and aggregated APIs belong to every apiserver. Only the local one says which exist.
+  if (view.sharedKeys.has(key)) return { servers: view.servers, kind: 'shared' };
+
+  const exact = view.servers.filter(({ catalog, storedKeys }) => (catalog?.keys ?? storedKeys).has(fullKey));
+  if (exact.length > 0) return { servers: exact, kind: 'built-in' };
+  // Discovery may not list every subresource, and those that have the resource are the ones who would know.
+  const parents = view.servers.filter(({ catalog, storedKeys }) => (catalog?.keys ?? storedKeys).has(key));
+  return { servers: parents.length > 0 ? parents : view.servers, kind: 'unknown' };
+}
+
+function versionOf(server: Server): Version {
+  return server.catalog?.version ?? UNKNOWN_VERSION;
+}
+
+function suits(server: Server, client: Version | undefined): boolean {
+  return client === undefined || compareVersions(versionOf(server), client) >= 0;
+}
+
+/** The local server wins a tie. */
+function pick(servers: readonly Server[], end: 'oldest' | 'newest', turn: number): Server {
+  const sorted = servers.map(versionOf).sort(compareVersions);
+  const version = sorted.at(end === 'oldest' ? 0 : -1) ?? UNKNOWN_VERSION;
+  const equals = servers.filter((server) => compareVersions(versionOf(server), version) === 0);
+  return equals.find((server) => server.local) ?? (equals[turn % equals.length] as Server);
+}
+
+function tooOld(client: ClientVersion | undefined): string | undefined {
+  if (!client?.stated) return undefined;
+  return `uvip: no available apiserver that serves this is as new as the client (${formatVersion(client)}); newer fields may be dropped`;
+}

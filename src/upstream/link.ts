@@ -1,0 +1,132 @@
+import { isIP } from 'node:net';
+import { checkServerIdentity, connect, createSecureContext, type SecureContext, type TLSSocket } from 'node:tls';
+import { Client, Pool, type buildConnector } from 'undici';
+import { toPem, type Certificates, type KeyPair } from '../credentials/pem.ts';
+import { formatHostPort, type HostPort } from '../http/address.ts';
+import { MAX_HEADER_BYTES } from '../http/headers.ts';
+import { sendHttp1 } from './http1.ts';
+import { Http2Channel } from './http2.ts';
+import type { Outgoing, Receiver, Transfer } from './transfer.ts';
+
+/** A server, and how to tell that it is the right one. */
+export interface Destination {
+  readonly address: HostPort;
+  readonly serverName: string;
+  readonly authorities: Certificates;
+}
+
+/** A client connection that gets HTTP/2 connections of its own. */
+export interface ChannelOwner {
+  onClose(listener: () => void): void;
+}
+
+export interface SocketEvents {
+  onSocket(socket: TLSSocket): void;
+  onConnectError(error: Error): void;
+}
+
+const CONNECT_TIMEOUT_MS = 5000;
+/** Below the apiserver's 90 s, so that it never closes a connection just as a write is sent on it. */
+const IDLE_MS = 60_000;
+
+/** The connections to one server that present one client certificate, or none. */
+export class Link {
+  readonly destination: Destination;
+  readonly pair: KeyPair | undefined;
+  readonly pool: Pool;
+  readonly #origin: string;
+  readonly #context: SecureContext;
+  readonly #events: SocketEvents;
+  readonly #options: Client.Options;
+  readonly #channels = new WeakMap<ChannelOwner, Set<Http2Channel>>();
+
+  constructor(destination: Destination, pair: KeyPair | undefined, events: SocketEvents) {
+    this.destination = destination;
+    this.pair = pair;
+    this.#events = events;
+    this.#origin = `https://${formatHostPort(destination.address)}`;
+    this.#context = createSecureContext({
+      ca: toPem(destination.authorities),
+      allowPartialTrustChain: true,
+      cert: pair?.cert,
+      key: pair?.key,
+    });
+    this.#options = {
+      connect: (_options, done) => this.#connectHttp1(done),
+      allowH2: false,
+      // The apiserver bounds its own requests, and health probes notice one that has frozen.
+      headersTimeout: 0,
+      bodyTimeout: 0,
+      keepAliveTimeout: IDLE_MS,
+      maxHeaderSize: MAX_HEADER_BYTES,
+    };
+    this.pool = new Pool(this.#origin, this.#options);
+  }
+
+  /** Over HTTP/2 if there is an `owner`, else over HTTP/1.1. */
+  send(outgoing: Outgoing, receiver: Receiver, owner: ChannelOwner | undefined): Transfer {
+    if (owner) return this.#channelFor(owner).send(outgoing, receiver);
+    const streamsBody = outgoing.body !== undefined && !Buffer.isBuffer(outgoing.body);
+    if (!outgoing.longRunning && !outgoing.upgrade && !streamsBody)
+      return sendHttp1(this.pool, outgoing, receiver, false);
+
+    // A connection of its own. The pool searches its busy ones for every request; and on one that is to be kept,
+    // Go reads a stalled body before it answers, which would let a caller whom it refuses hold up a write gate.
+    const client = new Client(this.#origin, this.#options);
+    const transfer = sendHttp1(client, outgoing, receiver, true);
+    client.close(() => {});
+    return transfer;
+  }
+
+  /** What is in flight goes on. */
+  close(): void {
+    this.pool.close(() => {});
+  }
+
+  #channelFor(owner: ChannelOwner): Http2Channel {
+    const channels = this.#channels.get(owner) ?? this.#adopt(owner);
+    for (const channel of channels) if (channel.hasRoom) return channel;
+    const channel: Http2Channel = new Http2Channel(this.#origin, this.#dial('h2'), () => channels.delete(channel));
+    channels.add(channel);
+    return channel;
+  }
+
+  #adopt(owner: ChannelOwner): Set<Http2Channel> {
+    const channels = new Set<Http2Channel>();
+    this.#channels.set(owner, channels);
+    owner.onClose(() => channels.forEach((channel) => channel.close()));
+    return channels;
+  }
+
+  #connectHttp1(done: buildConnector.Callback): void {
+    const socket = this.#dial('http/1.1');
+    const fail = (error: Error) => done(error, null);
+    socket.once('error', fail).once('secureConnect', () => done(null, socket.off('error', fail)));
+  }
+
+  /** Sessions are never resumed, so every connection has had its certificate checked before a byte is sent. */
+  #dial(protocol: 'h2' | 'http/1.1'): TLSSocket {
+    const { address, serverName } = this.destination;
+    const socket = connect({
+      ...address,
+      secureContext: this.#context,
+      servername: isIP(serverName) ? undefined : serverName,
+      checkServerIdentity: (_host, certificate) => checkServerIdentity(serverName, certificate),
+      // Stated, so that NODE_TLS_REJECT_UNAUTHORIZED can't turn it off.
+      rejectUnauthorized: true,
+      ALPNProtocols: [protocol],
+    });
+    socket.setNoDelay(true).setKeepAlive(true, 30_000);
+    const giveUp = () => socket.destroy(new Error(`no TLS handshake within ${CONNECT_TIMEOUT_MS} ms`));
+    const timer = setTimeout(giveUp, CONNECT_TIMEOUT_MS);
+    let connected = false;
+    socket.once('secureConnect', () => {
+      connected = true;
+      clearTimeout(timer);
+    });
+    socket.once('close', () => clearTimeout(timer));
+    socket.on('error', (error: Error) => connected || this.#events.onConnectError(error));
+    this.#events.onSocket(socket);
+    return socket;
+  }
+}

@@ -1,0 +1,89 @@
+import type { TLSSocket } from 'node:tls';
+import type { KeyPair } from '../credentials/pem.ts';
+import { Link, type Destination, type SocketEvents } from './link.ts';
+
+/** A read that has had no answer yet, and can be tried elsewhere. */
+export interface WaitingRead {
+  giveUp(error: Error): void;
+}
+
+export interface UpstreamEvents {
+  onConnectError(error: Error): void;
+  /** The server has closed the connection that probes use. */
+  onHangUp(): void;
+}
+
+/** Every connection to one server: the local apiserver, or a peer's sidecar. */
+export class Upstream implements SocketEvents {
+  /** Presents no certificate: for tokens and anonymous callers. */
+  plain: Link;
+  /** Presents the front-proxy pair. */
+  vouching: Link;
+  /** Presents uvip's own certificate, if it has one. */
+  own: Link;
+  /** The same, for health probes alone, so that it keeps one connection for as long as the server lives. */
+  probing: Link;
+  /** When a client's request last had an answer from it. */
+  lastAnswerAt = -Infinity;
+  readonly waitingReads = new Set<WaitingRead>();
+  readonly #events: UpstreamEvents;
+  readonly #sockets = new Set<TLSSocket>();
+
+  constructor(destination: Destination, pairs: { own: KeyPair | undefined; proxy: KeyPair }, events: UpstreamEvents) {
+    this.#events = events;
+    this.plain = new Link(destination, undefined, this);
+    this.vouching = new Link(destination, pairs.proxy, this);
+    this.own = new Link(destination, pairs.own, this);
+    this.probing = this.#probingLink();
+  }
+
+  /** For a changed kubeconfig. Requests in flight finish on the old connections. */
+  reconfigure(destination: Destination, own: KeyPair | undefined): void {
+    this.close();
+    this.plain = new Link(destination, undefined, this);
+    this.vouching = new Link(destination, this.vouching.pair, this);
+    this.own = new Link(destination, own, this);
+    this.probing = this.#probingLink();
+  }
+
+  vouchWith(pair: KeyPair): void {
+    this.vouching.close();
+    this.vouching = this.trialLink(pair);
+  }
+
+  /** A link that no request uses. The caller closes it. */
+  trialLink(pair: KeyPair | undefined): Link {
+    return new Link(this.plain.destination, pair, this);
+  }
+
+  onConnectError(error: Error): void {
+    this.#events.onConnectError(error);
+  }
+
+  onSocket(socket: TLSSocket): void {
+    this.#sockets.add(socket);
+    socket.once('close', () => this.#sockets.delete(socket));
+  }
+
+  giveUpWaitingReads(error: Error): void {
+    // A copy: each may be sent here again at once.
+    for (const read of Array.from(this.waitingReads)) read.giveUp(error);
+  }
+
+  /** Fails everything in flight. */
+  cutConnections(error: Error): void {
+    for (const socket of this.#sockets) socket.destroy(error);
+  }
+
+  close(): void {
+    for (const link of [this.plain, this.vouching, this.own, this.probing]) link.close();
+  }
+
+  #probingLink(): Link {
+    const link = this.trialLink(this.own.pair);
+    link.pool.on('disconnect', (_origin, _targets, { code }: NodeJS.ErrnoException) => {
+      if (code === 'UND_ERR_SOCKET' || code === 'ECONNRESET') this.#events.onHangUp();
+    });
+    return link;
+  }
+}
