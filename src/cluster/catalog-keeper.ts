@@ -1,0 +1,97 @@
+import type { KubeClient } from '../kube/client.ts';
+import { formatVersion } from '../routing/version.ts';
+import { sleep, Waker } from '../runtime/wait.ts';
+import { Trouble, type Logger } from '../telemetry/log.ts';
+import { readServer, type Reading } from './catalog-reader.ts';
+
+interface Options {
+  readonly client: KubeClient;
+  readonly canRead: () => boolean;
+  readonly log: Logger;
+  readonly onChange: () => void;
+}
+
+const REREAD_MS = 10_000;
+const RETRY_MS = 1000;
+/** Requests ask for a refresh, so this bounds what clients can make uvip do. */
+const SHORTEST_GAP_MS = 50;
+
+/** Keeps one server's catalog up to date. A failed read leaves the last good one in place. */
+export class CatalogKeeper {
+  reading: Reading | undefined;
+  /** `reading` is of the process that is running now. */
+  fresh = false;
+  /** A read of that process has ended, well or not. */
+  tried = false;
+
+  readonly #options: Options;
+  readonly #trouble: Trouble;
+  readonly #waker = new Waker();
+  #next = Promise.withResolvers<boolean>();
+  #process = 0;
+  #readWhole = true;
+
+  constructor(options: Options) {
+    this.#options = options;
+    this.#trouble = new Trouble(options.log, 'cannot read what the apiserver serves', 'reading the apiserver again');
+  }
+
+  /** Resolves to whether a read that began after this call succeeded. */
+  refresh(): Promise<boolean> {
+    this.#waker.wake();
+    return this.#next.promise;
+  }
+
+  /** Reads everything again now. */
+  invalidate(): void {
+    this.#readWhole = true;
+    this.#waker.wake();
+  }
+
+  /** The process has gone. */
+  forget(): void {
+    this.#process++;
+    this.fresh = this.tried = false;
+    this.invalidate();
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      const round = this.#next;
+      this.#next = Promise.withResolvers();
+      const succeeded = this.#options.canRead() && (await this.#read(signal));
+      round.resolve(succeeded);
+      await sleep(SHORTEST_GAP_MS, signal);
+      await this.#waker.sleep(succeeded ? REREAD_MS : RETRY_MS, signal);
+    }
+    this.#next.resolve(false);
+  }
+
+  async #read(signal: AbortSignal): Promise<boolean> {
+    const { client, log, onChange } = this.#options;
+    const process = this.#process;
+    const previous = this.#readWhole ? undefined : this.reading;
+    this.#readWhole = false;
+    let reading: Reading | undefined;
+    try {
+      reading = await readServer(client, previous, signal);
+      this.#trouble.clear();
+    } catch (error) {
+      this.#readWhole ||= !previous;
+      if (!signal.aborted && process === this.#process) this.#trouble.report(error);
+    }
+    if (process !== this.#process) return false;
+
+    const changed = !this.tried || (reading && (reading !== this.reading || !this.fresh));
+    this.tried = true;
+    if (reading) {
+      const { catalog } = reading;
+      if (!this.fresh)
+        log.info({ version: formatVersion(catalog.version), binary: catalog.gitVersion }, 'read apiserver');
+      this.reading = reading;
+      this.fresh = true;
+    }
+    if (changed) onChange();
+    return reading !== undefined;
+  }
+}

@@ -1,0 +1,110 @@
+/** Reads what one apiserver serves, from the apiserver itself. */
+import { firstHeader } from '../http/headers.ts';
+import { groupName, parseGroups, resourceKeys, type GroupDiscovery } from '../kube/api-discovery.ts';
+import { hasStatus, parseReply, type KubeClient } from '../kube/client.ts';
+import { KNOWN_BUILT_IN_GROUPS } from '../routing/built-in.ts';
+import { parseVersion, type Version } from '../routing/version.ts';
+import { createCatalog, type Catalog } from '../routing/view.ts';
+import { errorMessage } from '../telemetry/log.ts';
+
+export interface Reading {
+  readonly catalog: Catalog;
+  /** The resources of CRDs and aggregated APIs. */
+  readonly sharedKeys: ReadonlySet<string>;
+  /** What shows, next time, that nothing has changed. */
+  readonly stamp: { readonly version: string; readonly apis: string | undefined };
+}
+
+interface VersionInfo {
+  readonly major?: string;
+  readonly minor?: string;
+  readonly emulationMajor?: string;
+  readonly emulationMinor?: string;
+  readonly gitVersion?: string;
+}
+
+const aggregated = (version: string) => `application/json;g=apidiscovery.k8s.io;v=${version};as=APIGroupDiscoveryList`;
+const ACCEPT = [`${aggregated('v2')};profile=nopeer`, aggregated('v2'), aggregated('v2beta1')].join(',');
+
+/** Resolves to `previous` itself if nothing has changed. Pass none if the server may have restarted. */
+export async function readServer(client: KubeClient, previous?: Reading, signal?: AbortSignal): Promise<Reading> {
+  const info = await client.json<VersionInfo>({ path: '/version', signal });
+  const known = previous?.stamp.version === JSON.stringify(info) ? previous : undefined;
+  const apis = await readGroups(client, '/apis', known?.stamp.apis, signal);
+  if (!apis) return known as Reading;
+
+  const core = await readGroups(client, '/api', undefined, signal);
+  const index = await readOpenApiIndex(client, signal);
+  // Only a built-in group has a document for the group itself. Its name alone doesn't tell: CRDs use k8s.io too.
+  const builtIn = (name: string) =>
+    KNOWN_BUILT_IN_GROUPS.has(name) || (/^[^.]+$|\.k8s\.io$/.test(name) && index.has(`apis/${name}`));
+  const all = [...(core?.groups ?? []), ...apis.groups];
+  const groups = all.filter((group) => builtIn(groupName(group))).flatMap(withoutLeftovers);
+  if (!groups.some((group) => groupName(group) === ''))
+    throw new Error('discovery is garbled: it lacks the core group');
+
+  const catalog = createCatalog({
+    version: await effectiveVersion(client, info, signal),
+    gitVersion: String(info.gitVersion),
+    groups,
+    openApi: new Map([...index].filter(([path]) => !path.startsWith('apis/') || builtIn(path.split('/')[1] ?? ''))),
+  });
+  return {
+    catalog: previous && sameCatalog(previous.catalog, catalog) ? previous.catalog : catalog,
+    sharedKeys: resourceKeys(all.filter((group) => !builtIn(groupName(group)))),
+    stamp: { version: JSON.stringify(info), apis: apis.etag },
+  };
+}
+
+/** Undefined if `etag` still holds. */
+async function readGroups(client: KubeClient, path: string, etag: string | undefined, signal?: AbortSignal) {
+  const request = { path, accept: ACCEPT, headers: etag ? ['if-none-match', etag] : [], signal };
+  const reply = await client.send(request);
+  if (etag && reply.status === 304) return undefined;
+  try {
+    const { items } = parseReply<{ items?: unknown }>(request, reply);
+    return { groups: parseGroups(items), etag: firstHeader(reply.headers, 'etag') };
+  } catch (error) {
+    if (reply.status >= 300) throw error;
+    throw new Error(`discovery at ${path} is garbled: ${errorMessage(error)}`, { cause: error });
+  }
+}
+
+async function readOpenApiIndex(client: KubeClient, signal?: AbortSignal): Promise<Map<string, string>> {
+  try {
+    const index = await client.json<{ paths?: Record<string, { serverRelativeURL?: string }> }>({
+      path: '/openapi/v3',
+      signal,
+    });
+    return new Map(Object.entries(index.paths ?? {}).map(([path, entry]) => [path, String(entry.serverRelativeURL)]));
+  } catch (error) {
+    if (hasStatus(error, 403, 404)) return new Map();
+    throw error;
+  }
+}
+
+async function effectiveVersion(client: KubeClient, info: VersionInfo, signal?: AbortSignal): Promise<Version> {
+  const release = (major = '', minor = '') => parseVersion(`${major}.${minor.replace('+', '')}`);
+  const emulated = release(info.emulationMajor, info.emulationMinor);
+  if (emulated) return emulated;
+  const binary = parseVersion(info.gitVersion ?? '') ?? release(info.major, info.minor);
+  if (!binary) throw new Error('/version is garbled: it has no version');
+  // Before 1.33, only the OpenAPI documents show an emulated version.
+  const request = { path: '/openapi/v3/version', signal };
+  const reply = await client.send(request);
+  if (reply.status === 403 || reply.status === 404) return binary;
+  return parseVersion(parseReply<{ info?: { version?: string } }>(request, reply).info?.version ?? '') ?? binary;
+}
+
+/** Under skew, a server lists without resources the versions whose APIService another server has registered. */
+function withoutLeftovers(group: GroupDiscovery): GroupDiscovery[] {
+  const versions = group.versions?.filter(({ resources }) => resources?.length) ?? [];
+  const name = groupName(group);
+  return versions.length > 0 ? [{ metadata: name ? { name } : {}, versions }] : [];
+}
+
+function sameCatalog(a: Catalog, b: Catalog): boolean {
+  const outline = ({ digest, version, gitVersion, openApi }: Catalog) =>
+    JSON.stringify([digest, version, gitVersion, [...openApi]]);
+  return outline(a) === outline(b);
+}

@@ -1,0 +1,299 @@
+import type { Credentials } from '../credentials/credentials.ts';
+import type { HostPort } from '../http/address.ts';
+import type { HeaderRulesSource } from '../identity/header-rules.ts';
+import { createClient, type KubeClient } from '../kube/client.ts';
+import { Mirror } from '../kube/mirror.ts';
+import { belongsToCrd, STORAGE_VERSIONS_PATH, type StorageVersion } from '../kube/storage-version.ts';
+import type { Server, View } from '../routing/view.ts';
+import { sleep } from '../runtime/wait.ts';
+import { Trouble, type Logger } from '../telemetry/log.ts';
+import { LeaseWatch } from './lease-watch.ts';
+import { apiserverId, LEASES_PATH, sidecarLeaseName, type ApiserverIdentity, type SidecarRecord } from './leases.ts';
+import { Monitor } from './monitor.ts';
+import { OwnLease } from './own-lease.ts';
+import { Peers, type PeerSummary } from './peers.ts';
+import { storedKeysByServer } from './stored-keys.ts';
+
+export interface ClusterOptions {
+  readonly hostname: string;
+  readonly advertised: HostPort;
+  readonly memoryMs: number;
+  readonly credentials: Credentials;
+  readonly rules: HeaderRulesSource;
+  readonly log: Logger;
+}
+
+const NO_KEYS: ReadonlySet<string> = new Set();
+const NO_PEERS: PeerSummary = { servers: [], anyUnread: false, departed: [] };
+const TICK_MS = 1000;
+
+/** Builds the view from Leases, monitors and StorageVersion objects. */
+export class Cluster {
+  readonly localClient: KubeClient;
+  readonly storageVersions: Mirror<StorageVersion, StorageVersion>;
+
+  readonly #options: ClusterOptions;
+  readonly #id: string;
+  readonly #local: Monitor;
+  readonly #peers: Peers;
+  readonly #leases: LeaseWatch;
+  readonly #ownLease: OwnLease;
+  /** Goes through a peer while the local apiserver is down, so that the view stays current. */
+  readonly #client: KubeClient;
+  readonly #nameless: Trouble;
+  readonly #viewListeners: (() => void)[] = [];
+  readonly #storageVersionListeners: ((name?: string) => void)[] = [];
+  #view: View;
+  #viewEpoch = 0;
+  #source: Monitor | undefined;
+  #storedKeys: Map<string, Set<string>> | undefined;
+  #ownIdentity: ApiserverIdentity | undefined;
+  #ownRecord: SidecarRecord | undefined;
+  #crdDigest: string | undefined;
+  #departed: string[] = [];
+  #running = false;
+
+  constructor(options: ClusterOptions) {
+    const { hostname, advertised, memoryMs, log } = options;
+    this.#options = options;
+    this.#id = apiserverId(hostname);
+    this.#local = this.#createMonitor(this.#id, undefined);
+    this.localClient = this.#local.client;
+    this.#client = createClient(() => (this.#source ?? this.#local).ownEndpoint());
+    this.#peers = new Peers({
+      memoryMs,
+      log,
+      startMonitor: (id, address, signal) => {
+        const monitor = this.#createMonitor(id, address);
+        void monitor.run(signal);
+        return monitor;
+      },
+    });
+    this.#leases = new LeaseWatch(this.#client, log, () => this.#update());
+    this.#ownLease = new OwnLease(
+      this.#client,
+      () => ({
+        id: this.#id,
+        hostname,
+        address: advertised,
+        catalog: this.#view.local.catalog,
+        crdDigest: this.#crdDigest,
+      }),
+      log,
+    );
+    this.storageVersions = new Mirror({
+      client: this.localClient,
+      log,
+      path: STORAGE_VERSIONS_PATH,
+      optional: true,
+      project: ({ metadata: { name, uid, resourceVersion, ownerReferences }, status }) => ({
+        metadata: { name, uid, resourceVersion, ownerReferences },
+        status,
+      }),
+      onChange: (name) => this.#onStorageVersion(name),
+    });
+    this.#nameless = new Trouble(
+      log.child({ hostname }),
+      'the local apiserver has no identity Lease under this hostname: set --hostname-override',
+      "found the local apiserver's identity Lease",
+    );
+    this.#view = this.#buildView(NO_PEERS, false);
+  }
+
+  view(): View {
+    return this.#view;
+  }
+
+  monitor(server: Server): Monitor | undefined {
+    return server.local ? this.#local : this.#peers.monitor(server.id);
+  }
+
+  /** The first look at the cluster is over: synced with every peer tried, or the local apiserver isn't there. */
+  get settled(): boolean {
+    if (!this.#local.healthy) return this.#local.settled;
+    return (
+      this.#view.synced && this.#options.rules.current.complete && this.#peers.monitors().every((peer) => peer.settled)
+    );
+  }
+
+  /** Why the sidecar can't serve every kind of caller, if it can't. */
+  get obstacle(): string | undefined {
+    const { synced, servers } = this.#view;
+    if (!synced) return 'the Leases and the local apiserver have not been read';
+    if (!this.#options.rules.current.complete) return "the apiservers' request header settings have not been read";
+    if (!this.#ownLease.written) return "the sidecar's Lease has not been written";
+    if (!servers.some((server) => server.healthy)) return 'no apiserver is healthy';
+    if (!servers.some((server) => server.healthy && server.takesOurWord))
+      return 'no apiserver accepts the front-proxy pair';
+    return undefined;
+  }
+
+  localEpoch(): number {
+    return this.#local.epoch;
+  }
+
+  sidecarClient(serverId: string): KubeClient | undefined {
+    return this.#peers.monitor(serverId)?.sidecarClient;
+  }
+
+  savedCrdDigest(): string | undefined {
+    return this.#crdDigest ?? this.#ownRecord?.crdDigest;
+  }
+
+  saveCrdDigest(digest: string): void {
+    if (digest !== this.savedCrdDigest()) this.#ownLease.renewSoon();
+    this.#crdDigest = digest;
+  }
+
+  onViewChange(listener: () => void): void {
+    this.#viewListeners.push(listener);
+  }
+
+  onStorageVersionChange(listener: (name?: string) => void): void {
+    this.#storageVersionListeners.push(listener);
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    const { credentials, rules } = this.#options;
+    const reconfigure = () => [this.#local, ...this.#peers.monitors()].forEach((monitor) => monitor.reconfigure());
+    credentials.onChange(reconfigure);
+    this.#running = true;
+    const probing = this.#local.run(signal);
+    // Until the apiserver is up, each of the others would only log the same failure.
+    while (this.#local.state !== 'ready' && !signal.aborted) await sleep(20, signal);
+    await Promise.all([
+      probing,
+      rules.run(this.#client, reconfigure, signal),
+      this.#leases.run(signal),
+      this.#ownLease.run(signal),
+      this.storageVersions.run(signal),
+      this.#tick(signal),
+    ]);
+    this.#running = false;
+    this.#peers.stop();
+  }
+
+  /** Time alone changes who is running or remembered. */
+  async #tick(signal: AbortSignal): Promise<void> {
+    for (let ticks = 1; !signal.aborted; ticks++) {
+      await sleep(TICK_MS, signal);
+      this.#update();
+      if (ticks % 10 !== 0) continue;
+      if (this.#ownIdentity) this.#nameless.clear();
+      else if (this.#view.synced) this.#nameless.report(`no Lease is named ${this.#id}`);
+      for (const id of this.#departed) {
+        // A failure is tried again next time.
+        await this.#client
+          .send({ method: 'DELETE', path: `${LEASES_PATH}/${sidecarLeaseName(id)}`, signal })
+          .catch(() => {});
+      }
+    }
+  }
+
+  #createMonitor(id: string, address: HostPort | undefined): Monitor {
+    const { credentials, rules, log } = this.#options;
+    const child = log.child({ peer: address ? id : 'local' });
+    return new Monitor({
+      id,
+      address,
+      credentials,
+      rules: () => rules.current,
+      log: child,
+      onChange: () => this.#update(),
+    });
+  }
+
+  #onStorageVersion(name: string | undefined): void {
+    const object = name === undefined ? undefined : this.storageVersions.items?.get(name);
+    if (!object || !belongsToCrd(object)) {
+      this.#storedKeys = undefined;
+      this.#update();
+    }
+    for (const listener of this.#storageVersionListeners) listener(name);
+  }
+
+  #update(): void {
+    if (!this.#running) return;
+    const leases = this.#leases.snapshot();
+    let peers = NO_PEERS;
+    if (leases) {
+      this.#takeOwnLeases(leases.identities, leases.records);
+      const trustworthy = this.#leases.current && this.#source?.healthy === true;
+      peers = this.#peers.update({ ...leases, trustworthy }, performance.now());
+      this.#departed = peers.departed;
+    }
+    this.#chooseSource();
+
+    const before = this.#view;
+    const view = this.#buildView(peers, leases !== undefined);
+    if (sameView(before, view) && this.#viewEpoch === this.#local.epoch) return;
+    this.#view = view;
+    this.#viewEpoch = this.#local.epoch;
+    if (view.local.catalog !== before.local.catalog) this.#ownLease.renewSoon();
+    // A restart may have switched the API on or off.
+    if (view.local.healthy && !before.local.healthy && before.synced) this.storageVersions.relist();
+    for (const listener of this.#viewListeners) listener();
+  }
+
+  #takeOwnLeases(identities: Map<string, ApiserverIdentity>, records: Map<string, SidecarRecord>): void {
+    const identity = identities.get(this.#id) ?? this.#ownIdentity;
+    if (this.#ownIdentity && identity?.holder !== this.#ownIdentity.holder) this.#local.restarted();
+    this.#ownIdentity = identity;
+    const record = records.get(this.#id);
+    // Deleted or garbled.
+    if (this.#ownRecord && !record) this.#ownLease.renewSoon();
+    this.#ownRecord = record;
+    identities.delete(this.#id);
+    records.delete(this.#id);
+  }
+
+  #chooseSource(): void {
+    const earlier = this.#source;
+    const candidates = [this.#local, ...this.#peers.monitors()].filter((monitor) => monitor.healthy);
+    this.#source = earlier && !this.#local.healthy && candidates.includes(earlier) ? earlier : candidates[0];
+    // The watches may be hanging on a server that has frozen.
+    if (this.#source && this.#source !== earlier && this.#view.synced) this.#leases.relist();
+  }
+
+  #buildView(peers: PeerSummary, leasesRead: boolean): View {
+    const { healthy, state, belief, catalog } = this.#local;
+    const local: Server = {
+      id: this.#id,
+      hostname: this.#options.hostname,
+      local: true,
+      hasSidecar: true,
+      running: state === 'ready' || state === 'unready',
+      healthy,
+      takesOurWord: belief.current !== undefined,
+      catalog: catalog.reading?.catalog,
+      storedKeys: NO_KEYS,
+    };
+    const others = peers.servers.map((peer) => ({
+      ...peer,
+      storedKeys: peer.catalog ? NO_KEYS : this.#keysStoredBy(peer.id),
+    }));
+    const synced = leasesRead && catalog.reading !== undefined;
+    return {
+      synced,
+      complete: synced && this.#leases.current && !peers.anyUnread && (catalog.fresh || !local.running),
+      local,
+      servers: [local, ...others].sort((a, b) => (a.id < b.id ? -1 : 1)),
+      sharedKeys: catalog.reading?.sharedKeys ?? NO_KEYS,
+    };
+  }
+
+  #keysStoredBy(id: string): ReadonlySet<string> {
+    this.#storedKeys ??= storedKeysByServer(this.storageVersions.items?.values() ?? []);
+    return this.#storedKeys.get(id) ?? NO_KEYS;
+  }
+}
+
+function sameView(a: View, b: View): boolean {
+  const sameFields = <T extends object>(x: T, y: T | undefined, ...skip: string[]) =>
+    (Object.keys(x) as (keyof T & string)[]).every((key) => skip.includes(key) || x[key] === y?.[key]);
+  return (
+    sameFields(a, b, 'local', 'servers') &&
+    a.servers.length === b.servers.length &&
+    a.servers.every((server, i) => sameFields(server, b.servers[i]))
+  );
+}
