@@ -1,0 +1,128 @@
+import type { Cluster } from '../cluster/cluster.ts';
+import type { WriteGate } from '../crd/ports.ts';
+import type { MergedDiscovery } from '../discovery/merged.ts';
+import { serversFor } from '../discovery/sources.ts';
+import { firstHeader } from '../http/headers.ts';
+import { REFUSAL_HEADER } from '../http/protocol.ts';
+import type { Reply } from '../http/reply.ts';
+import type { HeaderRulesSource } from '../identity/header-rules.ts';
+import { Refusal } from '../kube/status.ts';
+import { route, unavailable, type RouteOptions } from '../routing/route.ts';
+import type { View } from '../routing/view.ts';
+import type { Logger } from '../telemetry/log.ts';
+import type { RequestMetrics } from '../telemetry/request-metrics.ts';
+import { forward, routeHeaders, sendAsCaller, type Attempt } from './forward.ts';
+import { changeCrd, changesCrd, mayWriteCustomResource, writeThroughGate } from './gated.ts';
+import { confirmNotFound, isDoubtful } from './not-found.ts';
+import { TransferFailure, type Streamed } from './relay.ts';
+import type { ApiRequest } from './request.ts';
+
+export interface DispatcherOptions {
+  readonly cluster: Cluster;
+  readonly rules: HeaderRulesSource;
+  readonly gate: WriteGate;
+  readonly discovery: MergedDiscovery;
+  readonly updateRouting: RouteOptions['updateRouting'];
+  readonly metrics: RequestMetrics;
+  readonly log: Logger;
+}
+
+/** Finds a server that answers a request, trying another only where that can't apply a write twice. */
+export class Dispatcher {
+  readonly #options: DispatcherOptions;
+  #turn = 0;
+
+  constructor(options: DispatcherOptions) {
+    this.#options = options;
+  }
+
+  /** Rejects with a Refusal. It ends because each round strikes a server off, or uses up the one second chance. */
+  async dispatch(request: ApiRequest): Promise<Reply | Streamed> {
+    const { cluster, metrics } = this.#options;
+    const failed: string[] = [];
+    let secondChance = true;
+    for (;;) {
+      const view = cluster.view();
+      const attempt = this.#plan(request, view, failed);
+      const { server } = attempt.route;
+      let answer: Reply | Streamed;
+      try {
+        answer = await this.#deliver(attempt, view);
+      } catch (error) {
+        if (!(error instanceof TransferFailure)) throw error;
+        this.#checkRetry(attempt, error);
+        // One broken connection is no reason to leave the server that suits the client.
+        if (secondChance) secondChance = false;
+        else failed.push(server.id);
+        metrics.retried('connection');
+        continue;
+      }
+      if ('relay' in answer) return answer;
+
+      if (!server.local && answer.status === 503 && request.isRead && firstHeader(answer.headers, REFUSAL_HEADER)) {
+        attempt.monitor.suspect();
+        metrics.retried('peer-refused');
+      } else if (isDoubtful(answer, attempt) && !(await confirmNotFound(attempt, cluster))) {
+        metrics.retried('not-served');
+      } else {
+        const extra = routeHeaders(attempt.route);
+        return extra.length === 0 ? answer : { ...answer, headers: [...answer.headers, ...extra] };
+      }
+      if (!canRepeat(request)) throw unavailable('no-healthy-server');
+      failed.push(server.id);
+    }
+  }
+
+  #plan(request: ApiRequest, view: View, failed: readonly string[]): Attempt {
+    const { cluster, rules, updateRouting } = this.#options;
+    const sources = request.document && serversFor(request.document, view);
+    request.route = undefined;
+    const chosen = route(view, request, { updateRouting, sources, failed, turn: this.#turn++ });
+    const monitor = cluster.monitor(chosen.server);
+    if (!monitor) throw unavailable('no-healthy-server');
+    request.route = chosen;
+    return { request, route: chosen, monitor, rules: rules.current };
+  }
+
+  #deliver(attempt: Attempt, view: View): Promise<Reply | Streamed> {
+    const { discovery, gate } = this.#options;
+    const { document, hopped, ownView, exchange } = attempt.request;
+    const { server } = attempt.route;
+    if (document && !hopped && !ownView && discovery.needsMerge(document, view)) {
+      return discovery.answer({ document, view, server, headers: exchange.headers, send: sendAsCaller(attempt) });
+    }
+    // After a hop, the peer's own gate applies.
+    if (server.local && changesCrd(attempt)) return changeCrd(attempt, gate);
+    if (server.local && mayWriteCustomResource(attempt)) return writeThroughGate(attempt, gate);
+    return forward(attempt);
+  }
+
+  /** Throws the client's answer, unless the request may be sent again. */
+  #checkRetry({ request, route: { server }, monitor }: Attempt, failure: TransferFailure): void {
+    if (request.exchange.closed) throw failure;
+    if ((failure.cause as NodeJS.ErrnoException).code === 'UND_ERR_INVALID_ARG') {
+      throw new Refusal(400, 'bad-request', "the request's method or one of its headers isn't valid HTTP");
+    }
+    monitor.suspect();
+    if (request.sentAt === undefined || canRepeat(request) || (!failure.sent && isHeldWhole(request))) return;
+    if (request.isRead || !failure.sent) throw unavailable('no-healthy-server');
+
+    const { group, version, resource, verb } = request.info;
+    const fields = { peer: server.id, gvr: `${group}/${version}/${resource}`, verb, err: failure };
+    this.#options.log.warn(fields, 'lost the answer to a write');
+    // No Retry-After, or client-go would repeat a write that may have been applied.
+    throw new Refusal(
+      502,
+      'outcome-unknown',
+      'the connection to the apiserver failed, and the request may or may not have been applied',
+    );
+  }
+}
+
+function isHeldWhole({ body }: ApiRequest): boolean {
+  return body === undefined || body.isWhole;
+}
+
+function canRepeat(request: ApiRequest): boolean {
+  return request.isRead && isHeldWhole(request);
+}

@@ -1,0 +1,127 @@
+/** Sends one request to one server. It chooses no server, and retries nothing. */
+import type { Monitor } from '../cluster/monitor.ts';
+import { headerValues, withHeader, withoutHeaders, type HeaderList } from '../http/headers.ts';
+import { HOP_HEADER } from '../http/protocol.ts';
+import type { Reply, SendAsCaller, Variation } from '../http/reply.ts';
+import type { HeaderRules } from '../identity/header-rules.ts';
+import { vouchedHeaders } from '../identity/vouch.ts';
+import { isLongRunning } from '../kube/request-info.ts';
+import { warningValue } from '../kube/status.ts';
+import type { Route } from '../routing/route.ts';
+import type { Outgoing } from '../upstream/transfer.ts';
+import { Relay, TransferFailure, type RelayOptions, type Streamed } from './relay.ts';
+import type { ApiRequest } from './request.ts';
+
+/** One try at one server. */
+export interface Attempt {
+  readonly request: ApiRequest;
+  readonly route: Route;
+  readonly monitor: Monitor;
+  readonly rules: HeaderRules;
+}
+
+export interface ForwardOptions extends Pick<RelayOptions, 'outlivesClient' | 'onHead'> {
+  readonly onRelay?: (relay: Relay) => void;
+}
+
+/** Beyond this, a client's requests use HTTP/2 connections of its own, so it can't use up uvip's sockets. */
+const SHARED_PER_CLIENT = 8;
+/** nghttp2 drops the whole connection over one very large header. */
+const HTTP2_HEADER_BYTES = 32 * 1024;
+
+/** Rejects with a TransferFailure, or with a Refusal if the identity can't be passed to this server. */
+export function forward(attempt: Attempt, options: ForwardOptions = {}): Promise<Reply | Streamed> {
+  const outgoing = outgoingFor(attempt, {});
+  return transmit(attempt, outgoing, outgoing.longRunning ? 'none' : 'brief', options);
+}
+
+export function sendAsCaller(attempt: Attempt): SendAsCaller {
+  return async (variation = {}) => {
+    const { harmless = false } = variation;
+    const { method } = attempt.request.exchange;
+    const outgoing = outgoingFor(attempt, { method: method === 'HEAD' ? 'GET' : method, ...variation });
+    try {
+      return (await transmit(attempt, outgoing, 'whole', { outlivesClient: () => !harmless })) as Reply;
+    } catch (error) {
+      if (harmless && error instanceof TransferFailure) error.sent = false;
+      throw error;
+    }
+  };
+}
+
+export function routeHeaders({ warning }: Route): HeaderList {
+  return warning === undefined ? [] : ['warning', warningValue(warning)];
+}
+
+function outgoingFor({ request, route, monitor, rules }: Attempt, variation: Variation): Outgoing {
+  const { exchange, identity, info } = request;
+  const audience = { catalog: route.server.catalog, takesUid: monitor.belief.current?.takesUid ?? false };
+  let headers = vouchedHeaders(variation.headers ?? exchange.headers, identity, rules, audience);
+
+  // The audit log reads the client's address from this header, and only from its first line.
+  const { address } = exchange.connection;
+  if (!headers.includes('x-forwarded-for')) headers.push('x-forwarded-for', address);
+  else
+    headers = withHeader(headers, 'x-forwarded-for', [...headerValues(headers, 'x-forwarded-for'), address].join(', '));
+  if (!route.server.local) headers = withHeader(headers, HOP_HEADER, 'true');
+
+  const method = variation.method ?? exchange.method;
+  const sameBody = method === exchange.method;
+  const body = variation.body ?? (sameBody ? request.body?.content() : undefined);
+  if (variation.body || !sameBody) headers = withoutHeaders(headers, 'content-length');
+  if (variation.body) headers.push('content-length', String(variation.body.length));
+  return {
+    method,
+    target: variation.target ?? exchange.target,
+    authority: exchange.authority,
+    headers,
+    body,
+    upgrade: exchange.upgrade,
+    longRunning: isLongRunning(info),
+  };
+}
+
+async function transmit(
+  { request, route, monitor }: Attempt,
+  outgoing: Outgoing,
+  hold: RelayOptions['hold'],
+  { outlivesClient, onHead, onRelay }: ForwardOptions,
+): Promise<Reply | Streamed> {
+  const { exchange } = request;
+  const { connection } = exchange;
+  const { upstream } = monitor;
+  if (exchange.closed) throw new TransferFailure(new Error('the client has left'), false);
+
+  const onSent = () => void (request.sentAt = performance.now());
+  const relay = new Relay(exchange, { hold, extraHeaders: routeHeaders(route), outlivesClient, onHead, onSent });
+  onRelay?.(relay);
+  const shares = !ownsChannel(request, outgoing);
+  if (shares) connection.sharing++;
+  if (request.isRead) upstream.waitingReads.add(relay);
+  try {
+    relay.attach(
+      (request.vouched ? upstream.vouching : upstream.plain).send(outgoing, relay, shares ? undefined : connection),
+    );
+  } catch (error) {
+    relay.onError(error as Error);
+  }
+
+  let streaming = false;
+  try {
+    const answer = await relay.result;
+    upstream.lastAnswerAt = performance.now();
+    streaming = 'relay' in answer;
+    return answer;
+  } finally {
+    upstream.waitingReads.delete(relay);
+    if (shares && streaming) exchange.onClose(() => connection.sharing--);
+    else if (shares) connection.sharing--;
+  }
+}
+
+function ownsChannel({ exchange: { connection } }: ApiRequest, { headers, body, longRunning }: Outgoing): boolean {
+  if (!connection.session) return false;
+  const streamsBody = body !== undefined && !Buffer.isBuffer(body);
+  if (!longRunning && !streamsBody && connection.sharing < SHARED_PER_CLIENT) return false;
+  return headers.reduce((bytes, text) => bytes + text.length, 0) < HTTP2_HEADER_BYTES;
+}

@@ -1,0 +1,149 @@
+import type { Credentials } from '../credentials/credentials.ts';
+import { firstHeader } from '../http/headers.ts';
+import { EXPECT_HEADER, OTHER_SIDECAR, SIDECAR_HEADER, SIDECAR_PATH_PREFIX, SIDECAR_USER } from '../http/protocol.ts';
+import type { Reply } from '../http/reply.ts';
+import { identify } from '../identity/identify.ts';
+import { isLongRunning } from '../kube/request-info.ts';
+import { Refusal, refusalReply } from '../kube/status.ts';
+import { isAlwaysLocal } from '../routing/route.ts';
+import { RequestBody, type BodyBudget } from './body.ts';
+import { Dispatcher, type DispatcherOptions } from './dispatcher.ts';
+import type { Exchange } from './exchange.ts';
+import type { Streamed } from './relay.ts';
+import { inspect, type ApiRequest } from './request.ts';
+import type { Traffic } from './traffic.ts';
+
+export interface HandlerOptions extends DispatcherOptions {
+  readonly credentials: Credentials;
+  readonly traffic: Traffic;
+}
+
+/** nginx's code for a client that left before its answer. It appears only in metrics and logs. */
+const CLIENT_LEFT = 499;
+
+/** A request's life, from a client's exchange to its answer. */
+export class Handler {
+  /** Set at SIGTERM: `/readyz` fails, and all else is served. */
+  shuttingDown = false;
+  /** Set just after start: requests wait for the first look at the cluster, instead of being routed blind. */
+  startingUp: Promise<void> | undefined;
+
+  readonly #options: HandlerOptions;
+  readonly #dispatcher: Dispatcher;
+  readonly #budget: BodyBudget = { held: 0 };
+
+  constructor(options: HandlerOptions) {
+    this.#options = options;
+    this.#dispatcher = new Dispatcher(options);
+  }
+
+  /** Never rejects. */
+  async handle(exchange: Exchange): Promise<void> {
+    const { credentials, rules, traffic } = this.#options;
+    let request: ApiRequest | undefined;
+    let answer: Reply | Streamed;
+    let refusal: Refusal | undefined;
+    traffic.requests++;
+    try {
+      const trust = {
+        clientCa: credentials.clientCa.current,
+        frontProxyCa: credentials.frontProxyCa.current,
+        rules: rules.current,
+      };
+      request = inspect(exchange, identify(exchange, exchange.connection.certificate, trust));
+      // Peers are taking their own first look, and must not wait for ours.
+      if (this.startingUp && !request.hopped) await this.startingUp;
+      if (exchange.body) await this.#prefetchBody(request, new RequestBody(exchange, exchange.body, this.#budget));
+      answer = await (this.#answerItself(request) ?? this.#dispatcher.dispatch(request));
+    } catch (error) {
+      refusal = this.#asRefusal(error, exchange);
+      answer = refusalReply(refusal);
+    }
+    traffic.requests--;
+    request?.body?.release();
+    this.#record(exchange, request, exchange.closed && refusal ? CLIENT_LEFT : answer.status, refusal);
+    this.#finish(exchange, request, answer);
+    // A new handshake is checked against today's CAs, and may bring a renewed certificate.
+    if (refusal?.status === 401) exchange.connection.retire();
+  }
+
+  async #prefetchBody(request: ApiRequest, body: RequestBody): Promise<void> {
+    request.body = body;
+    await body.prefetch();
+    request.readyAt = performance.now();
+  }
+
+  /** Undefined for all but the few requests that are about the sidecar. */
+  #answerItself(request: ApiRequest): Promise<Reply> | undefined {
+    const { info, exchange } = request;
+    if (info.isResource) return undefined;
+    if (info.path.startsWith(SIDECAR_PATH_PREFIX)) return this.#answerSidecar(request);
+    if (!isAlwaysLocal(info)) return undefined;
+    if (this.#probeVerdict(exchange) === OTHER_SIDECAR)
+      throw new Refusal(400, 'wrong-sidecar', 'this is not the expected server');
+    if (this.shuttingDown && /^\/readyz\/?$/.test(info.path)) throw new Refusal(503, 'shutting-down', 'shutting down');
+    return undefined;
+  }
+
+  async #answerSidecar({ identity, info, exchange, body }: ApiRequest): Promise<Reply> {
+    // An outer front proxy relays any path for its users, so being one isn't enough.
+    if (identity.kind !== 'front-proxy' || identity.user !== SIDECAR_USER) {
+      throw new Refusal(403, 'not-a-sidecar', `only other sidecars may call ${SIDECAR_PATH_PREFIX}`);
+    }
+    return this.#options.gate.answerSidecar(exchange.method, info.path, (await body?.readWhole()) ?? Buffer.alloc(0));
+  }
+
+  /** For another sidecar's health probe, whether it has reached the one it meant. */
+  #probeVerdict({ headers }: Exchange): string | undefined {
+    const expected = firstHeader(headers, EXPECT_HEADER);
+    if (expected === undefined) return undefined;
+    const { cluster } = this.#options;
+    const { local } = cluster.view();
+    return expected === local.id ? cluster.monitor(local)?.incarnation : OTHER_SIDECAR;
+  }
+
+  #asRefusal(error: unknown, exchange: Exchange): Refusal {
+    if (error instanceof Refusal) return error;
+    if (!exchange.closed)
+      this.#options.log.error({ err: error, stack: (error as Error).stack }, 'failed to handle a request');
+    return new Refusal(500, exchange.closed ? 'client-left' : 'internal-error', 'internal error');
+  }
+
+  #finish(exchange: Exchange, request: ApiRequest | undefined, answer: Reply | Streamed): void {
+    const { traffic, log } = this.#options;
+    if ('relay' in answer) {
+      const endless = answer.status === 101 || (request !== undefined && isLongRunning(request.info));
+      const kind = request?.info.verb === 'watch' && answer.status !== 101 ? 'watch' : endless ? 'stream' : 'request';
+      return traffic.follow(exchange, kind, answer.relay);
+    }
+    const verdict = request?.info.isResource ? undefined : this.#probeVerdict(exchange);
+    try {
+      exchange.reply(verdict ? { ...answer, headers: [...answer.headers, SIDECAR_HEADER, verdict] } : answer);
+      traffic.follow(exchange, 'request');
+    } catch (error) {
+      log.warn({ err: error }, "cannot pass on a server's answer");
+      exchange.out.destroy(error as Error);
+    }
+  }
+
+  #record(exchange: Exchange, request: ApiRequest | undefined, code: number, refusal: Refusal | undefined): void {
+    const { metrics, log } = this.#options;
+    const chosen = refusal ? undefined : request?.route;
+    const route = chosen ? (chosen.server.local ? 'local' : 'peer') : 'none';
+    const reason = refusal?.reason ?? chosen?.reason ?? 'sidecar-call';
+    metrics.answered(route, reason, code);
+    if (chosen && request?.sentAt) metrics.delayed(route, request.sentAt - request.readyAt);
+    if (!log.isLevelEnabled('debug')) return;
+    const { method, connection } = exchange;
+    const fields = {
+      method,
+      path: request?.info.path,
+      client: connection.address,
+      route,
+      reason,
+      peer: chosen?.server.id,
+      code,
+    };
+    log.debug(fields, 'request');
+  }
+}

@@ -1,0 +1,189 @@
+import type { Duplex } from 'node:stream';
+import { firstHeader, type HeaderList } from '../http/headers.ts';
+import type { Reply } from '../http/reply.ts';
+import type { Receiver, Transfer } from '../upstream/transfer.ts';
+import type { WaitingRead } from '../upstream/upstream.ts';
+import type { Exchange } from './exchange.ts';
+import { tunnel } from './tunnel.ts';
+
+/** A response that has begun to reach the client, and goes on by itself. */
+export interface Streamed {
+  readonly status: number;
+  readonly relay: Relay;
+}
+
+/** The request failed before the client was told anything. */
+export class TransferFailure extends Error {
+  /** The server may have acted on it. */
+  sent: boolean;
+
+  constructor(cause: Error, sent: boolean) {
+    super(cause.message, { cause });
+    this.sent = sent;
+  }
+}
+
+export interface RelayOptions {
+  /**
+   * `whole`: the response is never streamed. `brief`: a short, prompt one is held whole, so that it can be checked,
+   * and a read can be tried elsewhere if it breaks off. `none`: only errors are held.
+   */
+  readonly hold: 'whole' | 'brief' | 'none';
+  /** Added to a streamed response. */
+  readonly extraHeaders: HeaderList;
+  /** Whether to wait for the server's answer even though the client has left. */
+  readonly outlivesClient?: (() => boolean) | undefined;
+  readonly onSent: () => void;
+  readonly onHead?: ((status: number) => void) | undefined;
+}
+
+const BRIEF_BYTES = 128 * 1024;
+const BRIEF_MS = 100;
+const WHOLE_BYTES = 64 * 2 ** 20;
+const NEWLINE = 0x0a;
+
+/** Takes one response from a server to a client, with backpressure. */
+export class Relay implements Receiver, WaitingRead {
+  readonly result: Promise<Reply | Streamed>;
+  readonly #exchange: Exchange;
+  /** Dropped once `result` has settled, since a watch keeps its relay for hours. */
+  #pending:
+    | (PromiseWithResolvers<Reply | Streamed> & {
+        options: RelayOptions;
+        headers: string[];
+        chunks: Buffer[];
+        bytes: number;
+      })
+    | undefined;
+  #transfer: Transfer | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  #sent = false;
+  #status = 0;
+  #over = false;
+  /** Whether ending now would cut a line of JSON in two. Undefined for any other content. */
+  #midLine: boolean | undefined;
+  #endAtLine = false;
+
+  constructor(exchange: Exchange, options: RelayOptions) {
+    const { promise, resolve, reject } = Promise.withResolvers<Reply | Streamed>();
+    this.result = promise;
+    this.#exchange = exchange;
+    this.#pending = { promise, resolve, reject, options, headers: [], chunks: [], bytes: 0 };
+    exchange.onClose(() => this.#onClientGone());
+  }
+
+  attach(transfer: Transfer): void {
+    this.#transfer = transfer;
+  }
+
+  giveUp(error: Error): void {
+    if (this.#over) return;
+    this.#transfer?.abort();
+    this.onError(error);
+  }
+
+  /** Ends a watch as the apiserver does, so that its client resumes it and doesn't list again. */
+  endGently(): void {
+    this.#endAtLine = true;
+    if (this.#over || this.#midLine) return;
+    this.#transfer?.abort();
+    this.onEnd();
+  }
+
+  onSent(): void {
+    this.#sent = true;
+    this.#pending?.options.onSent();
+  }
+
+  onHead(status: number, headers: string[]): void {
+    const pending = this.#pending;
+    if (!pending) return;
+    this.#status = status;
+    pending.headers = headers;
+    const { hold, onHead } = pending.options;
+    onHead?.(status);
+    if (hold === 'whole') return;
+    if (this.#exchange.closed) return this.#onClientGone();
+    if (status === 404 || status === 503) return;
+    if (hold === 'none') this.#stream();
+    else this.#timer = setTimeout(() => this.#stream(), BRIEF_MS);
+  }
+
+  onData(chunk: Buffer): boolean {
+    const pending = this.#pending;
+    if (!pending) return this.#write(chunk);
+    pending.chunks.push(chunk);
+    pending.bytes += chunk.length;
+    if (pending.options.hold !== 'whole') return pending.bytes <= BRIEF_BYTES || this.#stream();
+    if (pending.bytes > WHOLE_BYTES) this.giveUp(new Error(`the response is over ${WHOLE_BYTES} bytes`));
+    return true;
+  }
+
+  onEnd(): void {
+    this.#over = true;
+    const pending = this.#settle();
+    if (!pending) return void this.#exchange.out.end();
+    const { headers, chunks } = pending;
+    pending.resolve({
+      status: this.#status,
+      headers,
+      body: chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks),
+    });
+  }
+
+  onUpgrade(headers: readonly string[], socket: Duplex): void {
+    this.#over = true;
+    const pending = this.#settle();
+    pending?.options.onHead?.(101);
+    if (this.#exchange.closed) socket.destroy();
+    else tunnel(this.#exchange.connection.socket, socket, headers);
+    pending?.resolve({ status: 101, relay: this });
+  }
+
+  onError(error: Error, refused = false): void {
+    this.#over = true;
+    const pending = this.#settle();
+    if (pending) pending.reject(new TransferFailure(error, this.#sent && !refused));
+    // With an error, or HTTP/2 would make the part that was sent look whole.
+    else this.#exchange.out.destroy(error);
+  }
+
+  #onClientGone(): void {
+    const options = this.#pending?.options;
+    const awaited = options?.outlivesClient?.() && (this.#status === 0 || options.hold === 'whole');
+    if (!awaited) this.giveUp(new Error('the client has left'));
+  }
+
+  /** Stops holding the response back. False if the client needs a pause. */
+  #stream(): boolean {
+    const pending = this.#settle();
+    if (!pending) return true;
+    const { headers, chunks, options } = pending;
+    const exchange = this.#exchange;
+    if (firstHeader(headers, 'content-type')?.startsWith('application/json')) this.#midLine = false;
+    try {
+      exchange.start(this.#status, headers.concat(options.extraHeaders));
+    } catch (error) {
+      this.giveUp(error as Error);
+    }
+    exchange.out.on('drain', () => this.#transfer?.resume());
+    pending.resolve({ status: this.#status, relay: this });
+    return chunks.length === 0 || this.#write(Buffer.concat(chunks));
+  }
+
+  #write(chunk: Buffer): boolean {
+    const { out } = this.#exchange;
+    // A response that can have no body, such as one to HEAD, is ended along with its head.
+    const room = out.writableEnded || out.write(chunk);
+    if (this.#midLine !== undefined) this.#midLine = chunk[chunk.length - 1] !== NEWLINE;
+    if (this.#endAtLine) this.endGently();
+    return room;
+  }
+
+  #settle() {
+    const pending = this.#pending;
+    this.#pending = undefined;
+    clearTimeout(this.#timer);
+    return pending;
+  }
+}

@@ -1,0 +1,63 @@
+import { asksForOwnView, discoveryDocument, type DiscoveryDocument } from '../discovery/document.ts';
+import { firstHeader } from '../http/headers.ts';
+import { HOP_HEADER, OLD_HOP_HEADER } from '../http/protocol.ts';
+import { needsVouching, type Identity } from '../identity/identify.ts';
+import { classify } from '../kube/request-info.ts';
+import { Refusal } from '../kube/status.ts';
+import type { Need, Route } from '../routing/route.ts';
+import { CLIENT_VERSION_HEADER, clientVersion } from '../routing/version.ts';
+import type { RequestBody } from './body.ts';
+import type { Exchange } from './exchange.ts';
+
+/** An exchange, and what uvip has worked out about it. */
+export interface ApiRequest extends Need {
+  readonly exchange: Exchange;
+  readonly identity: Identity;
+  readonly document: DiscoveryDocument | undefined;
+  /** It changes nothing, so it may be sent twice. An upgrade is no read: exec comes as a GET too. */
+  readonly isRead: boolean;
+  body: RequestBody | undefined;
+  /** Its latest route. */
+  route: Route | undefined;
+  /** When it could first have been sent on, and when it last was. */
+  readyAt: number;
+  sentAt: number | undefined;
+}
+
+const TARGET = /^\/[!-~\x80-\xff]*$/;
+
+/** Throws a Refusal if the request makes no sense. */
+export function inspect(exchange: Exchange, identity: Identity): ApiRequest {
+  const { method, target, headers, upgrade } = exchange;
+  if (!TARGET.test(target) || method === 'CONNECT') {
+    throw new Refusal(400, 'bad-request', "the request's target must be a path, without spaces or control characters");
+  }
+  let stated: string | undefined;
+  let userAgent: string | undefined;
+  let hopped = false;
+  for (let i = 0; i < headers.length; i += 2) {
+    const name = headers[i];
+    const value = headers[i + 1] as string;
+    if (name === 'user-agent') userAgent ??= value;
+    else if (name === CLIENT_VERSION_HEADER) stated = stated === undefined ? value : `${stated},${value}`;
+    else if (name === HOP_HEADER || name === OLD_HOP_HEADER) hopped ||= value === 'true';
+  }
+  const info = classify(method, target);
+  const isRead = (method === 'GET' || method === 'HEAD') && upgrade === undefined;
+  const document = isRead && !info.isResource ? discoveryDocument(info) : undefined;
+  return {
+    exchange,
+    identity,
+    info,
+    document,
+    isRead,
+    hopped,
+    client: clientVersion(stated, userAgent),
+    ownView: document !== undefined && asksForOwnView(firstHeader(headers, 'accept')),
+    vouched: needsVouching(identity),
+    body: undefined,
+    route: undefined,
+    readyAt: performance.now(),
+    sentAt: undefined,
+  };
+}

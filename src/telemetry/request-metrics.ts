@@ -1,0 +1,45 @@
+import { Counter, Histogram, type Registry } from 'prom-client';
+
+type Route = 'local' | 'peer' | 'none';
+
+/** Every label comes from a small fixed set, never from a client. */
+export class RequestMetrics {
+  readonly #requests: Counter<'route' | 'reason' | 'code'>;
+  readonly #retries: Counter<'cause'>;
+  readonly #latency: Histogram<'route'>;
+
+  constructor(registry: Registry) {
+    const registers = [registry];
+    this.#requests = new Counter({
+      name: 'uvip_requests_total',
+      help: 'Requests by where they went (local, peer, or none when uvip answered), why, and status code.',
+      labelNames: ['route', 'reason', 'code'],
+      registers,
+    });
+    this.#retries = new Counter({
+      name: 'uvip_request_retries_total',
+      help: 'Attempts that failed in a way that allowed another.',
+      labelNames: ['cause'],
+      registers,
+    });
+    this.#latency = new Histogram({
+      name: 'uvip_added_latency_seconds',
+      help: 'Time from when uvip had a request until it sent it on: routing, connecting, failed attempts and write gates.',
+      labelNames: ['route'],
+      buckets: [0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10],
+      registers,
+    });
+  }
+
+  answered(route: Route, reason: string, code: number): void {
+    this.#requests.inc({ route, reason, code });
+  }
+
+  retried(cause: 'connection' | 'peer-refused' | 'not-served'): void {
+    this.#retries.inc({ cause });
+  }
+
+  delayed(route: Route, ms: number): void {
+    this.#latency.observe({ route }, ms / 1000);
+  }
+}

@@ -1,0 +1,115 @@
+/** Metrics that are read from the sidecar's state at each scrape, so that no label outlives its subject. */
+import { collectDefaultMetrics, Counter, Gauge, type Registry } from 'prom-client';
+import type { Credentials } from '../credentials/credentials.ts';
+import { formatVersion } from '../routing/version.ts';
+import type { Server, View } from '../routing/view.ts';
+import { VERSION } from '../version.ts';
+
+export interface SidecarState {
+  readonly credentials: Credentials;
+  view(): View;
+  ready(): boolean;
+  storageVersionApi(): boolean;
+  connections(): number;
+  inFlight(): Record<'request' | 'watch' | 'stream', number>;
+  discoveryMerges(): number;
+}
+
+type Sample = readonly [labels: Record<string, string>, value: number | boolean];
+
+export function registerStateMetrics(registry: Registry, state: SidecarState): void {
+  function gauge(name: string, help: string, labelNames: string[], samples: () => Sample[]): void {
+    const metric: Gauge = new Gauge({
+      name,
+      help,
+      labelNames,
+      registers: [],
+      collect() {
+        metric.reset();
+        for (const [labels, value] of samples()) metric.set(labels, Number(value));
+      },
+    });
+    registry.registerMetric(metric);
+  }
+  const single = (name: string, help: string, value: () => number | boolean) =>
+    gauge(name, help, [], () => [[{}, value()]]);
+  const named = ({ id, hostname }: Server) => ({ apiserver: id, hostname });
+  const perServer = (name: string, help: string, value: (server: Server) => boolean) =>
+    gauge(name, help, ['apiserver', 'hostname'], () =>
+      state.view().servers.map((server) => [named(server), value(server)]),
+    );
+  const flags = () => Object.entries(state.credentials.byFlag());
+
+  gauge('uvip_build_info', "uvip's and Node's versions.", ['version', 'node'], () => [
+    [{ version: VERSION, node: process.versions.node }, 1],
+  ]);
+  single('uvip_ready', 'Whether the admin /readyz passes.', () => state.ready());
+  single('uvip_synced', 'Whether the Leases and the local apiserver have been read.', () => state.view().synced);
+  single(
+    'uvip_view_complete',
+    'Whether uvip knows what every apiserver serves. If not, unknown paths get 503.',
+    () => state.view().complete,
+  );
+  single('uvip_storage_version_api_available', 'Whether the local apiserver serves StorageVersions.', () =>
+    state.storageVersionApi(),
+  );
+  single('uvip_connections', 'Open client connections.', () => state.connections());
+  gauge('uvip_requests_in_flight', 'Open requests, watches, and other streams such as exec and logs.', ['kind'], () =>
+    Object.entries(state.inFlight()).map(([kind, count]) => [{ kind }, count]),
+  );
+
+  gauge(
+    'uvip_apiserver_info',
+    'The live and remembered apiservers.',
+    ['apiserver', 'hostname', 'version', 'local'],
+    () =>
+      state.view().servers.map((server) => {
+        const version = server.catalog ? formatVersion(server.catalog.version) : 'unknown';
+        return [{ ...named(server), version, local: String(server.local) }, 1];
+      }),
+  );
+  perServer('uvip_apiserver_healthy', 'Whether an apiserver may be given traffic.', ({ healthy }) => healthy);
+  perServer('uvip_apiserver_running', 'Whether an apiserver answers or renews its Lease.', ({ running }) => running);
+  perServer('uvip_apiserver_has_sidecar', 'Whether an apiserver has a sidecar.', ({ hasSidecar }) => hasSidecar);
+  perServer(
+    'uvip_apiserver_accepts_front_proxy',
+    'Whether an apiserver takes the identities that uvip vouches for.',
+    ({ takesOurWord }) => takesOurWord,
+  );
+
+  gauge(
+    'uvip_certificate_expiry_timestamp_seconds',
+    "When a flag's certificate expires. For a CA bundle it is the last, and for SNI pairs the first.",
+    ['flag'],
+    () =>
+      flags()
+        .filter(([, { certificates }]) => certificates.length > 0)
+        .map(([flag, { certificates }]) => {
+          const ends = certificates.map(({ validToDate }) => validToDate.getTime() / 1000);
+          return [{ flag }, flag.endsWith('ca-file') ? Math.max(...ends) : Math.min(...ends)];
+        }),
+  );
+  gauge(
+    'uvip_credentials_reload_failing',
+    "Whether a flag's files are unusable, so that earlier ones are in use.",
+    ['flag'],
+    () => flags().map(([flag]) => [{ flag }, state.credentials.failing.has(flag)]),
+  );
+
+  const merges: Counter = new Counter({
+    name: 'uvip_discovery_merges_total',
+    help: 'Discovery documents parsed and merged, as opposed to reused.',
+    registers: [registry],
+    collect() {
+      merges.reset();
+      merges.inc(state.discoveryMerges());
+    },
+  });
+}
+
+export function registerProcessMetrics(registry: Registry): void {
+  // Sampling the event loop more often than this would be most of an idle sidecar's CPU.
+  collectDefaultMetrics({ register: registry, eventLoopMonitoringPrecision: 100 });
+  // Gauges named like counters, which promtool rejects. Each has a twin with labels.
+  for (const kind of ['handles', 'requests', 'resources']) registry.removeSingleMetric(`nodejs_active_${kind}_total`);
+}
