@@ -1,9 +1,12 @@
 /** What a CRD's StorageVersion object holds. Every release of uvip reads and writes it, so unknown parts are kept. */
 import { isDeepStrictEqual } from 'node:util';
+import { resourceKey } from '../kube/api-discovery.ts';
 import type { StorageVersion, StorageVersionCondition, StorageVersionEntry } from '../kube/storage-version.ts';
 import type { Crd } from './crd.ts';
 
 type Status = NonNullable<StorageVersion['status']>;
+
+export const STORAGE_VERSION_API = resourceKey('internal.apiserver.k8s.io', 'v1alpha1', 'storageversions');
 
 const AGREEMENT = 'AllEncodingVersionsEqual';
 /**

@@ -1,12 +1,17 @@
-import { groupName, resourceKey } from '../kube/api-discovery.ts';
+import { groupName } from '../kube/api-discovery.ts';
 import { hasStatus } from '../kube/client.ts';
 import { STORAGE_VERSIONS_PATH, type StorageVersion } from '../kube/storage-version.ts';
 import { sleep } from '../runtime/wait.ts';
 import { readRevision, unlessMissing, type Crd } from './crd.ts';
 import type { GateCluster } from './ports.ts';
-import { isOwnedBy, newStorageVersion, statusWithEntry, storageVersionName } from './publication.ts';
+import {
+  isOwnedBy,
+  newStorageVersion,
+  statusWithEntry,
+  STORAGE_VERSION_API,
+  storageVersionName,
+} from './publication.ts';
 
-const API_KEY = resourceKey('internal.apiserver.k8s.io', 'v1alpha1', 'storageversions');
 const TYPE = { apiVersion: 'internal.apiserver.k8s.io/v1alpha1', kind: 'StorageVersion' };
 /** Each conflict means that another sidecar got through, so a few tries are enough. */
 const MAX_TRIES = 10;
@@ -32,7 +37,7 @@ export class Publisher {
   async publish(crd: Crd, signal: AbortSignal): Promise<Published> {
     const { storageVersions } = this.#cluster;
     // The catalog is read before a restarted apiserver counts as healthy, and the watch may notice the API later.
-    const apiIsOn = storageVersions.available || this.#cluster.view().local.catalog?.keys.has(API_KEY);
+    const apiIsOn = storageVersions.available || this.#cluster.view().local.catalog?.keys.has(STORAGE_VERSION_API);
     if (!apiIsOn || !this.#applies(crd)) return 'skipped';
 
     const name = storageVersionName(crd);

@@ -1,3 +1,4 @@
+import { hash } from 'node:crypto';
 import { Refusal } from '../kube/status.ts';
 import type { Logger } from '../telemetry/log.ts';
 import { FairShares, type Capacity } from './fair-shares.ts';
@@ -79,8 +80,8 @@ export class WaitingRoom {
 
   /** The apiserver has accepted a write from this caller, so its token isn't made up. */
   vouchFor(caller: Caller): void {
-    if (caller.kind !== 'token' || this.#provenTokens.has(caller.key)) return;
-    this.#provenTokens.add(caller.key);
+    if (caller.kind !== 'token') return;
+    this.#provenTokens.add(fingerprint(caller));
     if (this.#provenTokens.size <= MAX_PROVEN_TOKENS) return;
     const [oldest = ''] = this.#provenTokens;
     this.#provenTokens.delete(oldest);
@@ -93,9 +94,9 @@ export class WaitingRoom {
     }
   }
 
-  #standing({ kind, key }: Caller): string {
-    if (kind === 'anonymous') return kind;
-    return kind === 'token' && !this.#provenTokens.has(key) ? 'unproven' : 'proven';
+  #standing(caller: Caller): string {
+    if (caller.kind === 'anonymous') return 'anonymous';
+    return caller.kind === 'token' && !this.#provenTokens.has(fingerprint(caller)) ? 'unproven' : 'proven';
   }
 
   #refuse(waiter: Waiter, reason: keyof typeof REFUSALS): void {
@@ -122,4 +123,9 @@ export class WaitingRoom {
     this.#options.metrics.writesWaiting.dec();
     return true;
   }
+}
+
+/** A token must not stay in memory after its request. */
+function fingerprint({ key }: Caller): string {
+  return hash('sha256', key, 'base64');
 }
