@@ -35,6 +35,7 @@ function judge({ status, headers, body }: Reply, isPeer: boolean): Probe {
   if (status === 200) return { state: 'ready' };
   const refusal = firstHeader(headers, REFUSAL_HEADER);
   if (refusal === 'shutting-down') return { state: 'unready', cause: 'its sidecar is shutting down' };
+  if (refusal === 'not-ready') return { state: 'unready', cause: "its apiserver isn't ready" };
   if (refusal) return down("its sidecar can't use its apiserver");
   if (status === 401 || status === 403) return { state: 'refused', cause: `/readyz answered ${status}` };
   const failed = [...body.toString('latin1', 0, 16_384).matchAll(/^\[-\](\S+)/gm)].map(([, check]) => check);

@@ -79,9 +79,12 @@ export class Handler {
     if (info.isResource) return undefined;
     if (info.path.startsWith(SIDECAR_PATH_PREFIX)) return this.#answerSidecar(request);
     if (!isAlwaysLocal(info)) return undefined;
-    if (this.#probeVerdict(exchange) === OTHER_SIDECAR)
-      throw new Refusal(400, 'wrong-sidecar', 'this is not the expected server');
+    const verdict = this.#probeVerdict(exchange);
+    if (verdict === OTHER_SIDECAR) throw new Refusal(400, 'wrong-sidecar', 'this is not the expected server');
     if (this.shuttingDown && /^\/readyz\/?$/.test(info.path)) throw new Refusal(503, 'shutting-down', 'shutting down');
+    // A peer that hears 200 sends traffic at once, so the apiserver being ready isn't enough.
+    const { local } = this.#options.cluster.view();
+    if (verdict && local.running && !local.healthy) throw new Refusal(503, 'not-ready', "the apiserver isn't ready");
     return undefined;
   }
 
