@@ -47,6 +47,9 @@ export function startKubectl(kubeconfig: string, args: string[], { version = NEW
   return startCommand([kubernetesTool('kubectl', version), ...flags, ...args], { input });
 }
 
+/** Runs kubectl to its end. One that hangs is stopped after two minutes, and has no exit code. */
 export function kubectl(kubeconfig: string, args: string[], options?: KubectlOptions): Promise<CommandResult> {
-  return startKubectl(kubeconfig, args, options).done;
+  const { done, stop } = startKubectl(kubeconfig, args, options);
+  const deadline = setTimeout(stop, 120_000);
+  return done.finally(() => clearTimeout(deadline));
 }

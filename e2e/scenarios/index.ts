@@ -48,7 +48,8 @@ async function kubectlWorks(t: Test, side: Side, version: string, api: Api) {
   t.match(await run('apply -f -', object), `${name} configured`, 'apply again');
   t.ok(await eventually('get -w to show the change', () => watch.result.stdout.includes(`changed=${name}`)), 'get -w');
 
-  t.match(await run(`delete ${api.plural} ${name}`), 'deleted', 'delete');
+  // A VolumeAttributesClass has a finalizer, and there may be no controller to remove it.
+  t.match(await run(`delete ${api.plural} ${name} --wait=false`), 'deleted', 'delete');
 }
 
 async function clientNodeWatches(t: Test, { old, upgraded }: SkewedCluster, api: Api) {
@@ -63,10 +64,11 @@ async function clientNodeWatches(t: Test, { old, upgraded }: SkewedCluster, api:
 
   const run = client(upgraded, upgraded.version);
   await run('create -f -', api.object(name));
-  await run(`delete ${api.plural} ${name}`);
-  await eventually('the watch to see the deletion', () => events.some((event) => /^(DELETED|ended)/.test(event)));
-  // On a full cluster, a controller may add and remove a finalizer in between.
-  t.same([events[0], events.at(-1)], [`ADDED ${api.kind}`, `DELETED ${api.kind}`]);
+  await eventually('the watch to see the creation', () => events.length > 0);
+  await run(`label ${api.plural} ${name} changed=yes`);
+  await eventually('the watch to see the change', () => events.length > 1);
+  t.same(events.slice(0, 2), [`ADDED ${api.kind}`, `MODIFIED ${api.kind}`]);
+  await run(`delete ${api.plural} ${name} --wait=false`);
 }
 
 async function subresourceWorks(t: Test, { old }: SkewedCluster) {
