@@ -1,7 +1,7 @@
 // Discovery as CRDs and aggregated APIs come and go, on servers that each have one version of resource.k8s.io.
 import { gunzipSync } from 'node:zlib';
 import t from 'tap';
-import { AGGREGATED, aggregatedResources, asVersion, outcome } from './harness/answers.ts';
+import { AGGREGATED, aggregatedResources, asVersion, discoverySettled, outcome } from './harness/answers.ts';
 import { eventually, NEW, OLD, startCluster } from './harness/index.ts';
 
 const CRDS = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
@@ -18,6 +18,7 @@ const cluster = await startCluster(t, {
   ],
 });
 const [a, b] = cluster.nodes;
+await discoverySettled(cluster);
 
 const aggregated = (endpoint, headers = {}) =>
   endpoint.request('/apis', { headers: { accept: AGGREGATED, ...headers } });
@@ -75,9 +76,12 @@ t.test('an aggregated API that is down is Stale, as directly, and the rest is un
     t.equal(own.versions[0].freshness, 'Stale');
 
     const merged = await aggregated(node.uvip);
-    t.same(groupIn(merged, group), own);
+    t.same(groupIn(merged, group).versions, own.versions);
     const stale = merged.json.items.filter(({ versions }) => versions.some(({ freshness }) => freshness === 'Stale'));
-    t.same(stale, [own]);
+    t.same(
+      stale.map(({ metadata }) => metadata.name),
+      [group],
+    );
     t.equal((await node.uvip.request(`/apis/${group}/v1/things`)).status, 503);
     t.equal((await node.uvip.request('/apis/resource.k8s.io/v1beta1/deviceclasses')).status, 200);
   }

@@ -3,7 +3,7 @@ import { gunzipSync } from 'node:zlib';
 import protobuf from 'protobufjs/minimal.js';
 import t from 'tap';
 import { parse } from 'yaml';
-import { AGGREGATED, aggregatedResources, asVersion } from './harness/answers.ts';
+import { AGGREGATED, aggregatedResources, asVersion, discoverySettled } from './harness/answers.ts';
 import { NEW, NEW_SERVER, OLD, OLD_SERVER, SKEW, startCluster } from './harness/index.ts';
 
 const PROTOBUF = 'application/vnd.kubernetes.protobuf';
@@ -12,9 +12,10 @@ const STORAGE_VERSION = SKEW.volumeAttributesClasses.apiVersion;
 
 const cluster = await startCluster(t, { servers: [OLD_SERVER, NEW_SERVER] });
 const [a, b] = cluster.nodes;
+await discoverySettled(cluster);
 
 const accepting = (accept, headers = {}) => ({ headers: { accept, ...headers } });
-// Each sidecar adds a CRD of its own, at its own pace.
+// An apiserver adds a CRD to its OpenAPI index in its own time.
 const builtIn = (names) => names.filter((name) => !name.includes('fence.uvip.io'));
 const union = (...lists) => [...new Set<string>(lists.flat())].sort();
 

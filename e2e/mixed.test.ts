@@ -1,6 +1,6 @@
 // uvip among apiservers that have Kubernetes' own peer proxy on, while it is being installed one node at a time.
 import t from 'tap';
-import { aggregatedResources, asVersion, outcome, outcomesDuring, RETRY } from './harness/answers.ts';
+import { aggregatedResources, asVersion, discoverySettled, outcome, outcomesDuring, RETRY } from './harness/answers.ts';
 import { eventually, NEW, NEW_SERVER, OLD_SERVER, PORTS, SKEW, startCluster } from './harness/index.ts';
 
 const NAMESPACE = '/api/v1/namespaces/default';
@@ -48,13 +48,9 @@ t.test('it does not turn unknown paths into a lasting 503, nor what it serves in
   t.match(await ask(a.uvip, SKEW.deviceClasses.path), new RegExp(`^(200|${RETRY})$`));
 });
 
-t.test('but while an apiserver that has just started is unread, an unknown path may be one of its own', async (t) => {
-  const outcomes = await outcomesDuring(a.uvip, UNKNOWN, () => b.apiserver.restart());
-  t.same(outcomes, ['404', RETRY]);
-});
-
 t.test("Kubernetes' peer proxy reaches an apiserver through its sidecar, as the same user", async (t) => {
-  // That proxy looks for a peer only when either of them starts, so this needs the restart above.
+  // That proxy looks for a peer only when either of them starts, and gives up at once if it isn't reachable.
+  await b.apiserver.restart();
   await answers(b.direct, SKEW.leaseCandidates.path, '200');
   const response = await b.direct.request(SKEW.leaseCandidates.path);
   const event = await eventually('the audit log', () =>
@@ -85,7 +81,18 @@ t.test('with both proxies on every node, each request is answered in one hop', a
     await a.uvip.create(REVIEW, {}, asVersion(NEW)).then(({ status }) => status),
     (await b.direct.create(REVIEW, {})).status,
   );
+  await discoverySettled(cluster);
   t.same(await aggregatedResources(a.uvip), await aggregatedResources(b.uvip), 'discovery is the same everywhere');
   await answers(a.uvip, UNKNOWN, '404');
   t.equal(await ask(a.uvip, `${SKEW.deviceClasses.path}/missing`), '404');
+});
+
+t.test('while an apiserver that has just started is unread, an unknown path may be one of its own', async (t) => {
+  const c = await cluster.addNode(NEW_SERVER);
+  const outcomes = await outcomesDuring(a.uvip, UNKNOWN, () => c.apiserver.start());
+  t.same(outcomes, ['404', RETRY]);
+
+  await c.sidecar.start();
+  await cluster.converged();
+  t.equal(await ask(a.uvip, UNKNOWN), '404', 'once it has been read, it is not');
 });

@@ -10,7 +10,7 @@ const seconds = (milliseconds) => (milliseconds >= 1000 ? ` (${(milliseconds / 1
 
 function describe(diagnostics) {
   // The stack says where already.
-  const { at: _at, source: _source, tapCaught: _tapCaught, ...rest } = diagnostics ?? {};
+  const { at: _at, tapCaught: _tapCaught, ...rest } = diagnostics ?? {};
   return Object.keys(rest).length > 0 ? stringify(rest, { lineWidth: 0 }) : '';
 }
 
