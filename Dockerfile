@@ -1,0 +1,28 @@
+# BUILD_IMAGE needs Node 24, npm and a shell. RUNTIME_IMAGE needs only Node 24 on its PATH.
+ARG BUILD_IMAGE=docker.io/library/node:24-slim
+ARG RUNTIME_IMAGE=docker.io/library/node:24-slim
+
+FROM ${BUILD_IMAGE} AS build
+WORKDIR /app
+COPY package.json package-lock.json ./
+RUN npm ci --ignore-scripts --no-audit --no-fund
+COPY tsconfig.json ./
+COPY src src
+# Type declarations and source maps are most of what the libraries weigh.
+RUN npm run build \
+  && npm prune --omit=dev --ignore-scripts --no-audit --no-fund \
+  && find node_modules -type f \( -name '*.d.ts' -o -name '*.map' \) -delete \
+  && chmod -R a+rX /app
+
+FROM ${RUNTIME_IMAGE}
+LABEL org.opencontainers.image.title=uvip org.opencontainers.image.licenses=Apache-2.0
+COPY --from=build /app/node_modules /app/node_modules
+COPY --from=build /app/dist /app/dist
+COPY --from=build /app/package.json /app/
+COPY LICENSE /app/
+ENV NODE_ENV=production
+# A number, so that the kubelet can check runAsNonRoot.
+USER 65532:65532
+# No shell in between, so signals reach Node. A larger semi-space would cost memory and save no CPU.
+ENTRYPOINT ["node", "--max-semi-space-size=16", "/app/dist/main.js"]
+CMD ["--help"]
