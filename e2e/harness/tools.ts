@@ -14,8 +14,8 @@ function installed(prefix: string, program: string): string {
   return path;
 }
 
-export function tool(program: 'etcd' | 'helm' | 'prometheus' | 'promtool' | 'actionlint'): string {
-  return installed(program === 'promtool' ? 'prometheus' : program, program);
+export function tool(program: 'etcd' | 'helm' | 'prometheus' | 'actionlint'): string {
+  return installed(program, program);
 }
 
 /** kube-apiserver, kube-controller-manager, kubeadm or kubectl of a minor version. */
@@ -23,7 +23,7 @@ export function kubernetesTool(program: string, version: string): string {
   return installed(`kubernetes-${version}`, program);
 }
 
-const DEBIAN_PACKAGES: Record<string, string> = { h2load: 'nghttp2-client', ip: 'iproute2' };
+const DEBIAN_PACKAGES: Record<string, string> = { h2load: 'nghttp2-client', ip: 'iproute2', promtool: 'prometheus' };
 
 /** The path of a program from the system's packages. An ordinary user's PATH often lacks sbin. */
 export function systemProgram(program: string): string | undefined {
