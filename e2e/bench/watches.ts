@@ -1,0 +1,64 @@
+// Memory per open watch, and CPU per event.
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Contender } from './contenders.ts';
+import { h2load, h2loadCommand } from './h2load.ts';
+import { tokenGet } from './requests.ts';
+import { CONFIG_MAPS, interleave, OBJECT_BYTES, type Stage } from './stage.ts';
+import { bytesRead, KIB, measured, residentBytes } from './usage.ts';
+
+export const WATCH_MEMORY = 'memory per watch (KiB)';
+export const WATCH_CPU = 'CPU per 2 KiB watch event (µs)';
+
+const STREAMS = 100;
+
+export async function watches(stage: Stage): Promise<void> {
+  await interleave(stage.proxies, stage.size.watchRounds, (contender) => watchThrough(stage, contender));
+}
+
+async function watchThrough(stage: Stage, contender: Contender): Promise<void> {
+  const { cluster, node, paths, size, token, results } = stage;
+  await contender.restart();
+  await h2load(tokenGet(stage, contender));
+  const [pid] = contender.pids();
+  const before = residentBytes(pid);
+
+  // Two sockets for each of 10,000 watches are more than a process may usually open.
+  const connections = contender.http1 ? Math.ceil(size.watchConnections / 2) : size.watchConnections;
+  const count = connections * STREAMS;
+  const url = `${contender.endpoint.url}${CONFIG_MAPS}?watch=1&fieldSelector=metadata.name%3Dbench&resourceVersion=0`;
+  const load = { url, token, connections, streams: STREAMS, requests: count, http1: contender.http1 };
+  const client = cluster.run('watchers', h2loadCommand(load));
+  const open = async () => {
+    const { text } = await node.direct.request('/metrics');
+    const lines = text.matchAll(/^apiserver_longrunning_requests\{.*resource="configmaps",scope="resource".* (\d+)$/gm);
+    return [...lines].reduce((total, [, value]) => total + Number(value), 0);
+  };
+
+  /** h2load reports nothing before a stream ends, so delivery shows in the bytes that it has read. */
+  async function deliverEvent(): Promise<void> {
+    const goal = bytesRead(client.pid!) + count * OBJECT_BYTES;
+    await node.direct.patch(paths.configMap, { metadata: { labels: { at: String(Date.now()) } } });
+    await client.until('to get the event on every watch', () => bytesRead(client.pid!) >= goal);
+  }
+
+  await client.until(
+    'to open every watch',
+    async () => (await open()) >= count && bytesRead(client.pid!) >= count * OBJECT_BYTES,
+  );
+  await sleep(size.idleSeconds * 100);
+  results.add(WATCH_MEMORY, contender.name, (residentBytes(pid) - before) / count / KIB);
+  await deliverEvent();
+  const { cpu } = await measured([pid], async () => {
+    for (let event = 0; event < size.events; event++) await deliverEvent();
+  });
+  results.add(WATCH_CPU, contender.name, cpu / count / size.events);
+  results.add(
+    'memory per watch, after those events (KiB)',
+    contender.name,
+    (residentBytes(pid) - before) / count / KIB,
+  );
+
+  await client.stop();
+  await contender.restart();
+  await node.apiserver.until('to drop the watches', async () => (await open()) < STREAMS);
+}
