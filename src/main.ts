@@ -7,8 +7,7 @@ if (major < 24 || (major === 24 && minor < 15)) {
   process.exit(1);
 }
 
-const { runCli } = await import('./cli/uvip.ts');
-
+// Before the slow imports: in a container this is process 1, for which a signal without a handler is dropped.
 const stopping = new AbortController();
 for (const signal of ['SIGINT', 'SIGTERM']) {
   // A second signal means that the operator won't wait.
@@ -18,5 +17,6 @@ for (const signal of ['SIGINT', 'SIGTERM']) {
 // A reader that has gone, such as `head`, is no reason to crash.
 process.stdout.on('error', () => {});
 
+const { runCli } = await import('./cli/uvip.ts');
 const code = await runCli(process.argv.slice(2), stopping.signal);
 process.stdout.write('', () => process.exit(code));

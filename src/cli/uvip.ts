@@ -1,8 +1,10 @@
 import { VERSION } from '../version.ts';
 import { USAGE_EXIT_CODE, type Command } from './command.ts';
+import { kubeadmPatch } from './kubeadm-patch.ts';
 import { serve } from './serve.ts';
+import { wait } from './wait.ts';
 
-export const COMMANDS: readonly Command[] = [serve];
+export const COMMANDS: readonly Command[] = [serve, wait, kubeadmPatch];
 
 /** Resolves to the exit code. */
 export async function runCli([name, ...args]: readonly string[], signal: AbortSignal): Promise<number> {

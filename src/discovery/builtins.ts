@@ -1,7 +1,8 @@
 import { groupName, type ResourceDiscovery } from '../kube/api-discovery.ts';
+import { KUBERNETES_GROUPS } from '../routing/built-in.ts';
 import { compareVersions } from '../routing/version.ts';
 import type { Catalog, Server, View } from '../routing/view.ts';
-import { addMissing, compareApiVersions, compareNames, KUBERNETES_GROUPS, mergeGroupOrders } from './order.ts';
+import { addMissing, compareApiVersions, compareNames, mergeGroupOrders } from './order.ts';
 
 export type KnownServer = Server & { readonly catalog: Catalog };
 

@@ -1,29 +1,4 @@
-/** Kubernetes' own groups, highest priority first. Catalogs add to these, and overrule this order. */
-export const KUBERNETES_GROUPS: readonly string[] = [
-  '',
-  'apiregistration.k8s.io',
-  'apps',
-  'events.k8s.io',
-  'authentication.k8s.io',
-  'authorization.k8s.io',
-  'autoscaling',
-  'batch',
-  'certificates.k8s.io',
-  'networking.k8s.io',
-  'policy',
-  'rbac.authorization.k8s.io',
-  'storage.k8s.io',
-  'admissionregistration.k8s.io',
-  'apiextensions.k8s.io',
-  'scheduling.k8s.io',
-  'coordination.k8s.io',
-  'node.k8s.io',
-  'discovery.k8s.io',
-  'resource.k8s.io',
-  'flowcontrol.apiserver.k8s.io',
-  'internal.apiserver.k8s.io',
-  'storagemigration.k8s.io',
-];
+import { KUBERNETES_GROUPS } from '../routing/built-in.ts';
 
 const API_VERSION = /^v(\d+)(?:(alpha|beta)(\d+))?$/;
 const MATURITY = ['alpha', 'beta', undefined];
