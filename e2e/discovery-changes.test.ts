@@ -1,7 +1,7 @@
 // Discovery as CRDs and aggregated APIs come and go, on servers that each have one version of resource.k8s.io.
 import { gunzipSync } from 'node:zlib';
 import t from 'tap';
-import { AGGREGATED, aggregatedResources, asVersion, discoverySettled, outcome } from './harness/answers.ts';
+import { AGGREGATED, aggregatedResources, asVersion, outcome } from './harness/answers.ts';
 import { eventually, NEW, OLD, startCluster } from './harness/index.ts';
 
 const CRDS = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
@@ -18,7 +18,6 @@ const cluster = await startCluster(t, {
   ],
 });
 const [a, b] = cluster.nodes;
-await discoverySettled(cluster);
 
 const aggregated = (endpoint, headers = {}) =>
   endpoint.request('/apis', { headers: { accept: AGGREGATED, ...headers } });
@@ -52,6 +51,9 @@ t.test('a new CRD changes the ETag, and a large document is compressed', async (
   const categories = Array.from({ length: 2500 }, (_, index) => `c${index}`.padEnd(60, 'x'));
   await a.direct.create(CRDS, crd('large.example.com', { categories }));
   await eventually('the apiserver to list it', () => lists(a.direct, 'large.example.com/v1/widgets'));
+  // The first CRD makes each sidecar add one of its own. After those, the document holds still.
+  const fences = async () => groupIn(await aggregated(a.direct), 'fence.uvip.io').versions[0].resources;
+  await eventually("the sidecars' CRDs to be listed", async () => (await fences()).length === cluster.nodes.length);
 
   const plain = await aggregated(a.uvip, { 'if-none-match': etag });
   t.same([plain.status, plain.headers['content-encoding']], [200, undefined]);

@@ -3,7 +3,7 @@ import { gunzipSync } from 'node:zlib';
 import protobuf from 'protobufjs/minimal.js';
 import t from 'tap';
 import { parse } from 'yaml';
-import { AGGREGATED, aggregatedResources, asVersion, discoverySettled } from './harness/answers.ts';
+import { AGGREGATED, aggregatedResources, asVersion } from './harness/answers.ts';
 import { NEW, NEW_SERVER, OLD, OLD_SERVER, SKEW, startCluster } from './harness/index.ts';
 
 const PROTOBUF = 'application/vnd.kubernetes.protobuf';
@@ -12,18 +12,15 @@ const STORAGE_VERSION = SKEW.volumeAttributesClasses.apiVersion;
 
 const cluster = await startCluster(t, { servers: [OLD_SERVER, NEW_SERVER] });
 const [a, b] = cluster.nodes;
-await discoverySettled(cluster);
 
 const accepting = (accept, headers = {}) => ({ headers: { accept, ...headers } });
-// An apiserver adds a CRD to its OpenAPI index in its own time.
-const builtIn = (names) => names.filter((name) => !name.includes('fence.uvip.io'));
 const union = (...lists) => [...new Set<string>(lists.flat())].sort();
 
 /** Walks all three levels of legacy discovery, and checks that each agrees with the one above. */
 async function legacyResources(t, endpoint, options) {
   const { groups } = await endpoint.get('/apis', options);
   const paths = (await endpoint.get('/api', options)).versions.map((version) => `/api/${version}`);
-  for (const { name, versions, preferredVersion } of groups.filter(({ name }) => name !== 'fence.uvip.io')) {
+  for (const { name, versions, preferredVersion } of groups) {
     const group = await endpoint.get(`/apis/${name}`, options);
     t.same([group.versions, group.preferredVersion], [versions, preferredVersion], `/apis/${name}`);
     paths.push(...versions.map(({ groupVersion }) => `/apis/${groupVersion}`));
@@ -50,7 +47,7 @@ function protobufFields(message: Uint8Array, [id, ...rest]: number[]): Uint8Arra
 
 t.test('every form of discovery lists what either server has, for any client, through either node', async (t) => {
   const [oldOnes, newOnes] = [await aggregatedResources(a.direct), await aggregatedResources(b.direct)];
-  const expected = builtIn(union(oldOnes, newOnes));
+  const expected = union(oldOnes, newOnes);
   t.notOk(
     oldOnes.some((name) => name.startsWith('resource.k8s.io/')),
     'only the new server has that group',
@@ -61,7 +58,7 @@ t.test('every form of discovery lists what either server has, for any client, th
     [a, asVersion(NEW)],
     [b, {}],
   ] as const) {
-    t.same(builtIn(await aggregatedResources(node.uvip, options)), expected, 'aggregated');
+    t.same(await aggregatedResources(node.uvip, options), expected, 'aggregated');
     t.same(await legacyResources(t, node.uvip, options), expected, 'legacy');
   }
 });
@@ -81,9 +78,7 @@ t.test('all that discovery lists can be listed', async (t) => {
 t.test('every sidecar gives the same order', async (t) => {
   const order = async (node) => {
     const { items } = await node.uvip.get('/apis', accepting(AGGREGATED));
-    return builtIn(
-      items.map(({ metadata, versions }) => `${metadata.name}: ${versions.map(({ version }) => version).join()}`),
-    );
+    return items.map(({ metadata, versions }) => `${metadata.name}: ${versions.map(({ version }) => version).join()}`);
   };
   t.same(await order(a), await order(b));
   const { versions } = await b.uvip.get('/apis/coordination.k8s.io');
@@ -168,7 +163,7 @@ t.test("the OpenAPI v3 index has both servers' documents, and each comes whole f
   const [own, peers] = [await index(a.direct), await index(b.direct)];
   for (const node of [a, b]) {
     const merged = await index(node.uvip);
-    t.same(builtIn(Object.keys(merged)).sort(), builtIn(union(Object.keys(own), Object.keys(peers))));
+    t.same(Object.keys(merged).sort(), union(Object.keys(own), Object.keys(peers)));
 
     const sources = [
       [RESOURCE_VERSION, b, peers],

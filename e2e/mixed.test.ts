@@ -1,6 +1,6 @@
 // uvip among apiservers that have Kubernetes' own peer proxy on, while it is being installed one node at a time.
 import t from 'tap';
-import { aggregatedResources, asVersion, discoverySettled, outcome, outcomesDuring, RETRY } from './harness/answers.ts';
+import { aggregatedResources, asVersion, outcome, outcomesDuring, RETRY } from './harness/answers.ts';
 import { eventually, NEW, NEW_SERVER, OLD_SERVER, PORTS, SKEW, startCluster } from './harness/index.ts';
 
 const NAMESPACE = '/api/v1/namespaces/default';
@@ -81,7 +81,6 @@ t.test('with both proxies on every node, each request is answered in one hop', a
     await a.uvip.create(REVIEW, {}, asVersion(NEW)).then(({ status }) => status),
     (await b.direct.create(REVIEW, {})).status,
   );
-  await discoverySettled(cluster);
   t.same(await aggregatedResources(a.uvip), await aggregatedResources(b.uvip), 'discovery is the same everywhere');
   await answers(a.uvip, UNKNOWN, '404');
   t.equal(await ask(a.uvip, `${SKEW.deviceClasses.path}/missing`), '404');

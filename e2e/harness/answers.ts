@@ -1,8 +1,6 @@
 // Ways to ask, and to sum up answers, that the routing and discovery tests share.
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Cluster } from './cluster.ts';
 import type { Endpoint } from './endpoint.ts';
-import { eventually } from './eventually.ts';
 import type { RequestOptions, Response } from './http.ts';
 
 export const AGGREGATED = 'application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList';
@@ -50,13 +48,4 @@ export async function aggregatedResources(endpoint: Endpoint, { headers }: Reque
     }
   }
   return names.sort();
-}
-
-/** Each sidecar adds a CRD of its own soon after it is ready. Discovery holds still once every server lists them all. */
-export async function discoverySettled({ nodes }: Cluster): Promise<void> {
-  const isFence = (name: string) => name.startsWith('fence.uvip.io/');
-  for (const { direct } of nodes) {
-    const fences = async () => (await aggregatedResources(direct)).filter(isFence);
-    await eventually("the sidecars' CRDs to be listed", async () => (await fences()).length === nodes.length);
-  }
 }
