@@ -3,7 +3,7 @@
  * it would add a third to the sidecar's memory, and it doesn't say which files to watch for changes.
  */
 import { dirname, resolve } from 'node:path';
-import { parseDocument } from 'yaml';
+import { parseAllDocuments } from 'yaml';
 import type { HostPort } from '../http/address.ts';
 import type { ReadText } from './files.ts';
 import { parseCertificates, parseKeyPair, type Certificates, type KeyPair, type Pem } from './pem.ts';
@@ -47,11 +47,12 @@ export function loadKubeconfig(path: string, contextName: string | undefined, re
 }
 
 function parseConfig(path: string, text: string): Fields {
-  const document = parseDocument(text, { merge: true });
-  const [error] = document.errors;
+  // Like kubectl, this reads the first document and ignores any others.
+  const [document] = parseAllDocuments(text, { merge: true });
+  const error = document?.errors[0];
   // The parser's own message quotes the line, which may hold a key.
   if (error) throw new Error(`${path} is not valid YAML or JSON: ${error.code} at line ${error.linePos?.[0].line}`);
-  const config: unknown = document.toJS();
+  const config: unknown = document?.toJS();
   if (!isFields(config) || !('clusters' in config)) throw new Error(`${path} is not a kubeconfig: it has no clusters`);
   return config;
 }

@@ -18,12 +18,13 @@ export interface Pem {
 }
 
 const BLOCK = /-----BEGIN ([A-Z0-9 ]+)-----([^]*?)-----END \1-----/g;
+const CUT_IN_LABEL = /\n(?:-{1,5}|-----BE?G?I?)$/;
 
 /** The blocks with a matching label, without the comments, indentation and line endings around them. */
 function blocks({ text, source }: Pem, label: RegExp): string[] {
   const uncommented = text.replace(/^[ \t]*#.*$/gm, '');
   const found = [...uncommented.matchAll(BLOCK)];
-  if (found.length !== uncommented.split('-----BEGIN').length - 1) {
+  if (found.length !== uncommented.split('-----BEGIN').length - 1 || CUT_IN_LABEL.test(uncommented)) {
     throw new Error(`${source} has a PEM block that doesn't end: is the file cut short?`);
   }
   return found

@@ -15,9 +15,9 @@ export const CLIENT_VERSION_HEADER = 'x-kubernetes-client-version';
 
 const VERSION = /^v?(\d{1,4})\.(\d{1,4})(?:\.\d{1,6})?(?:[-+][\w.+-]*)?$/;
 
-// Other client-go programs put their own version where these put that of Kubernetes.
+// Other client-go programs, kubectl's plugins too, put their own version here. Version managers name it `kubectl1.34.3`.
 const KUBERNETES_AGENT =
-  /^(?:kubectl(?:[-.][\w.-]*)?|kubelet(?:\.exe)?|kubeadm(?:\.exe)?|kube-(?:apiserver|controller-manager|scheduler|proxy)(?:\.exe)?)\/(v[^\s/]+)/;
+  /^(?:kubectl|kubelet|kubeadm|kube-(?:apiserver|controller-manager|scheduler|proxy))(?:[-._]?v?[\d.]+)?(?:\.exe)?\/(v[^\s/]+)/;
 
 export function parseVersion(text: string): Version | undefined {
   const match = VERSION.exec(text);

@@ -1,0 +1,138 @@
+import * as fc from 'fast-check';
+import t from 'tap';
+import { classify } from '../../src/kube/request-info.ts';
+import { Refusal } from '../../src/kube/status.ts';
+import { isBuiltIn } from '../../src/routing/built-in.ts';
+import { route } from '../../src/routing/route.ts';
+import { NEW, OLD, server, viewOf } from '../discovery/fixtures.ts';
+
+const PODS = '/api/v1/namespaces/x/pods/p';
+const CLAIMS = '/apis/resource.k8s.io/v1/resourceclaims';
+const WIDGETS = '/apis/example.com/v1/widgets';
+const DOWN = { healthy: false };
+
+const local = (minor, overrides?) => server('local', minor, minor > 33 ? NEW : OLD, { local: true, ...overrides });
+const peer = (id, minor, overrides?) => server(id, minor, minor > 33 ? NEW : OLD, overrides);
+
+/** `id reason`, or the refusal's status. */
+function outcome(servers, path, { method = 'GET', client = 0, stated = false, ...rest } = {}) {
+  const view = viewOf(servers, { sharedKeys: new Set(['example.com/v1/widgets']) });
+  const need = {
+    info: classify(method, path),
+    client: client ? { major: 1, minor: client, stated } : undefined,
+    ...rest,
+  };
+  try {
+    const chosen = route(view, need, { updateRouting: 'local', turn: 0, ...rest });
+    return `${chosen.server.id} ${chosen.reason}${chosen.warning ? ', warned' : ''}`;
+  } catch (error) {
+    if (error instanceof Refusal) return error.status;
+    throw error;
+  }
+}
+
+const pair = [local(33), peer('b', 34)];
+const peerDown = [local(33), peer('b', 34, DOWN)];
+const localDown = [local(33, DOWN), peer('b', 34)];
+const bare = { ...peer('b', 34, DOWN), catalog: undefined, storedKeys: new Set(['resource.k8s.io/v1/resourceclaims']) };
+const newest = { method: 'PATCH', updateRouting: 'newest' };
+
+const CASES = [
+  ['both serve it', pair, PODS, {}, 'local local'],
+  ['an older client', pair, PODS, { client: 32 }, 'local local'],
+  ['a newer client', pair, PODS, { client: 34 }, 'b client-version'],
+  [
+    'the oldest that is new enough',
+    [local(33), peer('c', 35), peer('b', 34)],
+    PODS,
+    { client: 34 },
+    'b client-version',
+  ],
+  ['a client newer than all', pair, PODS, { client: 35 }, 'b none-compatible'],
+  ['the same, with the header', pair, PODS, { client: 35, stated: true }, 'b none-compatible, warned'],
+  ['local wins a tie for newest', [local(34), peer('a', 34)], PODS, { client: 35 }, 'local none-compatible'],
+  ['the compatible server is down', peerDown, PODS, { client: 34, stated: true }, 'local none-compatible, warned'],
+  ['a peer-only resource', pair, CLAIMS, {}, 'b peer-only'],
+  ['a peer-only subresource', pair, `${PODS}/resize`, {}, 'b peer-only'],
+  ['an unlisted subresource of a peer-only resource', pair, `${CLAIMS}/c/other`, {}, 'b peer-only'],
+  [
+    'a removed API, from a new client',
+    [local(34), peer('a', 33)],
+    '/apis/coordination.k8s.io/v1alpha1/leasecandidates',
+    { client: 34 },
+    'a none-compatible',
+  ],
+  ['its only server is down', peerDown, CLAIMS, {}, 503],
+  ['its only server has no sidecar', [local(33), bare], CLAIMS, {}, 503],
+  ['and so for its subresources', [local(33), bare], `${CLAIMS}/c/status`, {}, 503],
+  ['nobody serves it', pair, '/apis/none/v1/things', { client: 34 }, 'local unknown'],
+  ['a custom resource follows the client', pair, WIDGETS, { client: 34 }, 'b client-version'],
+  ['local is down', localDown, PODS, {}, 'b local-unhealthy'],
+  ['local is down, for a custom resource', localDown, WIDGETS, {}, 'b local-unhealthy'],
+  ['after a hop', pair, PODS, { client: 34, hopped: true }, 'local hopped'],
+  ['after a hop, for what only a peer serves', pair, CLAIMS, { hopped: true }, 503],
+  ['after a hop, with local down', localDown, PODS, { hopped: true }, 503],
+  ["the server's own discovery", pair, '/apis', { client: 34, ownView: true }, 'local always-local'],
+  ['/version follows the client', pair, '/version', { client: 34 }, 'b client-version'],
+  ['a path that only starts like /logs', pair, '/logsx', { client: 34 }, 'b client-version'],
+  ['a patch, by default', pair, PODS, { method: 'PATCH' }, 'local local'],
+  ['a patch, to the newest', pair, PODS, newest, 'b update-newest'],
+  ['a patch, when local is among the newest', [local(34), peer('a', 34)], PODS, newest, 'local local'],
+  ['a patch, when the newest is down', peerDown, PODS, newest, 'local local'],
+  ['a create stays local', pair, '/api/v1/namespaces/x/pods', { ...newest, method: 'POST' }, 'local local'],
+  ['a patch of a custom resource stays local', pair, `${WIDGETS}/w`, newest, 'local local'],
+  ['a server that has failed it', pair, PODS, { failed: ['local'] }, 'b local-unhealthy'],
+  [
+    "a certificate user, where uvip isn't believed",
+    [local(33), peer('b', 34, { takesOurWord: false })],
+    CLAIMS,
+    { vouched: true },
+    503,
+  ],
+  ['a token user there', [local(33), peer('b', 34, { takesOurWord: false })], CLAIMS, {}, 'b peer-only'],
+  ...['/livez', '/readyz/etcd', '/healthz', '/metrics', '/debug/pprof/', '/logs/'].map((path) => [
+    path,
+    localDown,
+    path,
+    { client: 34 },
+    'local always-local',
+  ]),
+];
+
+t.test('the table of routes', async (t) => {
+  for (const [name, servers, path, options, expected] of CASES)
+    t.equal(outcome(servers, path, options), expected, name);
+});
+
+t.test('equal peers take turns', async (t) => {
+  const servers = [local(33), peer('b', 34), peer('c', 34)];
+  const turns = [0, 1, 2, 3].map((turn) => outcome(servers, CLAIMS, { turn }));
+  t.same(turns, ['b peer-only', 'c peer-only', 'b peer-only', 'c peer-only']);
+});
+
+t.test('a served resource goes to a healthy server that has it, new enough if there is one, or gets 503', async (t) => {
+  const states = fc.array(fc.record({ minor: fc.integer({ min: 32, max: 35 }), healthy: fc.boolean() }), {
+    minLength: 1,
+    maxLength: 4,
+  });
+  const property = fc.property(states, fc.constantFrom(0, 33, 34, 35, 36), fc.nat(9), (list, client, turn) => {
+    const servers = list.map(({ minor, healthy }, i) =>
+      i === 0 ? local(minor, { healthy }) : peer(`p${i}`, minor, { healthy }),
+    );
+    const minorOf = ({ catalog }) => catalog.version.minor;
+    fc.pre(servers.some((each) => minorOf(each) > 33));
+    const able = servers.filter((each) => each.healthy && minorOf(each) > 33);
+    const result = outcome(servers, CLAIMS, { client, turn });
+    if (able.length === 0) return result === 503;
+    const chosen = able.find(({ id }) => String(result).startsWith(`${id} `));
+    return chosen !== undefined && minorOf(chosen) >= Math.min(client, Math.max(...able.map(minorOf)));
+  });
+  t.doesNotThrow(() => fc.assert(property, { seed: 1, numRuns: 500 }));
+});
+
+t.test('before a server is read, only groups known to be built in bypass the write gate', async (t) => {
+  const unread = { ...local(33), catalog: undefined };
+  t.equal(isBuiltIn(classify('POST', '/apis/rbac.authorization.k8s.io/v1/clusterroles'), unread), true);
+  t.equal(isBuiltIn(classify('POST', '/apis/gateway.networking.k8s.io/v1/gateways'), unread), false);
+  t.equal(isBuiltIn(classify('POST', '/apis/storage.k8s.io/v1alpha9/things'), local(33)), false);
+});
