@@ -13,6 +13,10 @@ cluster:
   - apiGroups: [internal.apiserver.k8s.io]
     resources: [storageversions/status]
     verbs: [update]
+  # Discovery alone doesn't tell an aggregated API from a built-in one.
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [list]
 kubeSystem:
   # It reads the apiservers' identity Leases, and renews a Lease of its own.
   - apiGroups: [coordination.k8s.io]
