@@ -71,7 +71,7 @@ export class BeliefKeeper {
 
     if (proven && newest !== inUse) upstream.vouchWith(newest);
     if (proven) this.#trouble.clear();
-    else this.#trouble.report(verdict);
+    else if (this.#options.canAsk()) this.#trouble.report(verdict);
     // Any other error is no verdict, and the last one stands.
     if (verdictInUse instanceof Disbelieved) this.current = undefined;
     else if (!(verdictInUse instanceof Error)) this.current = verdictInUse;

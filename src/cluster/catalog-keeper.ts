@@ -23,6 +23,8 @@ export class CatalogKeeper {
   fresh = false;
   /** A read of that process has ended, well or not. */
   tried = false;
+  /** There is reason to think that `reading` is out of date, and no read has ended since. */
+  doubted = true;
 
   readonly #options: Options;
   readonly #trouble: Trouble;
@@ -44,7 +46,7 @@ export class CatalogKeeper {
 
   /** Reads everything again now. */
   invalidate(): void {
-    this.#readWhole = true;
+    this.#readWhole = this.doubted = true;
     this.#waker.wake();
   }
 
@@ -72,19 +74,19 @@ export class CatalogKeeper {
     const process = this.#process;
     const previous = this.#readWhole ? undefined : this.reading;
     this.#readWhole = false;
-    let reading: Reading | undefined;
-    try {
-      reading = await readServer(client, previous, signal);
-      this.#trouble.clear();
-    } catch (error) {
-      this.#readWhole ||= !previous;
-      if (!signal.aborted && process === this.#process) this.#trouble.report(error);
-    }
+    const reading = await readServer(client, previous, signal).catch((error: unknown) => {
+      if (!signal.aborted && process === this.#process && !client.inOutage?.()) this.#trouble.report(error);
+      return undefined;
+    });
     if (process !== this.#process) return false;
 
-    const changed = !this.tried || (reading && (reading !== this.reading || !this.fresh));
+    const changed = this.doubted || (reading && (reading !== this.reading || !this.fresh));
+    // True again only if it was invalidated during the read.
+    this.doubted = this.#readWhole;
+    this.#readWhole ||= !reading && !previous;
     this.tried = true;
     if (reading) {
+      this.#trouble.clear();
       const { catalog } = reading;
       if (!this.fresh)
         log.info({ version: formatVersion(catalog.version), binary: catalog.gitVersion }, 'read apiserver');

@@ -2,10 +2,10 @@
 import { firstHeader } from '../http/headers.ts';
 import { groupName, parseGroups, resourceKeys, type GroupDiscovery } from '../kube/api-discovery.ts';
 import { hasStatus, parseReply, type KubeClient } from '../kube/client.ts';
-import { KNOWN_BUILT_IN_GROUPS } from '../routing/built-in.ts';
 import { parseVersion, type Version } from '../routing/version.ts';
 import { createCatalog, type Catalog } from '../routing/view.ts';
 import { errorMessage } from '../telemetry/log.ts';
+import { separateBuiltIns } from './built-ins.ts';
 
 export interface Reading {
   readonly catalog: Catalog;
@@ -29,31 +29,41 @@ const ACCEPT = [`${aggregated('v2')};profile=nopeer`, aggregated('v2'), aggregat
 /** Resolves to `previous` itself if nothing has changed. Pass none if the server may have restarted. */
 export async function readServer(client: KubeClient, previous?: Reading, signal?: AbortSignal): Promise<Reading> {
   const info = await client.json<VersionInfo>({ path: '/version', signal });
+  if (typeof info?.gitVersion !== 'string') throw new Error('/version is garbled: it has no gitVersion');
   const known = previous?.stamp.version === JSON.stringify(info) ? previous : undefined;
   const apis = await readGroups(client, '/apis', known?.stamp.apis, signal);
   if (!apis) return known as Reading;
 
   const core = await readGroups(client, '/api', undefined, signal);
   const index = await readOpenApiIndex(client, signal);
-  // Only a built-in group has a document for the group itself. Its name alone doesn't tell: CRDs use k8s.io too.
-  const builtIn = (name: string) =>
-    KNOWN_BUILT_IN_GROUPS.has(name) || (/^[^.]+$|\.k8s\.io$/.test(name) && index.has(`apis/${name}`));
   const all = [...(core?.groups ?? []), ...apis.groups];
-  const groups = all.filter((group) => builtIn(groupName(group))).flatMap(withoutLeftovers);
-  if (!groups.some((group) => groupName(group) === ''))
+  const { builtIn, shared, certain } = await separateBuiltIns(all, index, client, signal);
+  if (!builtIn.some((group) => groupName(group) === ''))
     throw new Error('discovery is garbled: it lacks the core group');
 
+  const documents = builtIn.flatMap(openApiEntries);
+  const isOwn = (entry: string) => !entry.startsWith('apis/') || documents.includes(entry);
   const catalog = createCatalog({
     version: await effectiveVersion(client, info, signal),
-    gitVersion: String(info.gitVersion),
-    groups,
-    openApi: new Map([...index].filter(([path]) => !path.startsWith('apis/') || builtIn(path.split('/')[1] ?? ''))),
+    gitVersion: info.gitVersion,
+    groups: builtIn,
+    openApi: new Map([...(index ?? [])].filter(([entry]) => isOwn(entry))),
   });
+  // The index is filled in the background after a start, and that doesn't change the ETag of discovery.
+  const final = certain && (index?.has('api/v1') ?? true);
+  const sharedKeys = resourceKeys(shared);
+  const sameShared = previous?.sharedKeys.size === sharedKeys.size && sharedKeys.isSubsetOf(previous.sharedKeys);
+  // Keeping the objects keeps the view, and the caches that are keyed by it.
   return {
     catalog: previous && sameCatalog(previous.catalog, catalog) ? previous.catalog : catalog,
-    sharedKeys: resourceKeys(all.filter((group) => !builtIn(groupName(group)))),
-    stamp: { version: JSON.stringify(info), apis: apis.etag },
+    sharedKeys: sameShared ? previous.sharedKeys : sharedKeys,
+    stamp: { version: JSON.stringify(info), apis: final ? apis.etag : undefined },
   };
+}
+
+function openApiEntries(group: GroupDiscovery): string[] {
+  const entry = `apis/${groupName(group)}`;
+  return [entry, ...(group.versions ?? []).map(({ version }) => `${entry}/${version}`)];
 }
 
 /** Undefined if `etag` still holds. */
@@ -70,7 +80,8 @@ async function readGroups(client: KubeClient, path: string, etag: string | undef
   }
 }
 
-async function readOpenApiIndex(client: KubeClient, signal?: AbortSignal): Promise<Map<string, string>> {
+/** Undefined if the server has none for uvip. */
+async function readOpenApiIndex(client: KubeClient, signal?: AbortSignal): Promise<Map<string, string> | undefined> {
   try {
     const index = await client.json<{ paths?: Record<string, { serverRelativeURL?: string }> }>({
       path: '/openapi/v3',
@@ -78,7 +89,7 @@ async function readOpenApiIndex(client: KubeClient, signal?: AbortSignal): Promi
     });
     return new Map(Object.entries(index.paths ?? {}).map(([path, entry]) => [path, String(entry.serverRelativeURL)]));
   } catch (error) {
-    if (hasStatus(error, 403, 404)) return new Map();
+    if (hasStatus(error, 403, 404)) return undefined;
     throw error;
   }
 }
@@ -94,13 +105,6 @@ async function effectiveVersion(client: KubeClient, info: VersionInfo, signal?: 
   const reply = await client.send(request);
   if (reply.status === 403 || reply.status === 404) return binary;
   return parseVersion(parseReply<{ info?: { version?: string } }>(request, reply).info?.version ?? '') ?? binary;
-}
-
-/** Under skew, a server lists without resources the versions whose APIService another server has registered. */
-function withoutLeftovers(group: GroupDiscovery): GroupDiscovery[] {
-  const versions = group.versions?.filter(({ resources }) => resources?.length) ?? [];
-  const name = groupName(group);
-  return versions.length > 0 ? [{ metadata: name ? { name } : {}, versions }] : [];
 }
 
 function sameCatalog(a: Catalog, b: Catalog): boolean {

@@ -8,11 +8,11 @@ import type { Server, View } from '../routing/view.ts';
 import { sleep } from '../runtime/wait.ts';
 import { Trouble, type Logger } from '../telemetry/log.ts';
 import { LeaseWatch } from './lease-watch.ts';
-import { apiserverId, LEASES_PATH, sidecarLeaseName, type ApiserverIdentity, type SidecarRecord } from './leases.ts';
+import { apiserverId, LEASES_PATH, sidecarLeaseName, type ApiserverIdentity } from './leases.ts';
 import { Monitor } from './monitor.ts';
 import { OwnLease } from './own-lease.ts';
 import { Peers, type PeerSummary } from './peers.ts';
-import { storedKeysByServer } from './stored-keys.ts';
+import { ViewBuilder } from './view-builder.ts';
 
 export interface ClusterOptions {
   readonly hostname: string;
@@ -23,11 +23,10 @@ export interface ClusterOptions {
   readonly log: Logger;
 }
 
-const NO_KEYS: ReadonlySet<string> = new Set();
-const NO_PEERS: PeerSummary = { servers: [], anyUnread: false, departed: [] };
 const TICK_MS = 1000;
+const TICKS_PER_CHORES = 5;
 
-/** Builds the view from Leases, monitors and StorageVersion objects. */
+/** Runs the watchers of Leases, servers and StorageVersion objects, and publishes a view whenever one has news. */
 export class Cluster {
   readonly localClient: KubeClient;
   readonly storageVersions: Mirror<StorageVersion, StorageVersion>;
@@ -40,16 +39,14 @@ export class Cluster {
   readonly #ownLease: OwnLease;
   /** Goes through a peer while the local apiserver is down, so that the view stays current. */
   readonly #client: KubeClient;
+  readonly #builder: ViewBuilder;
   readonly #nameless: Trouble;
   readonly #viewListeners: (() => void)[] = [];
   readonly #storageVersionListeners: ((name?: string) => void)[] = [];
   #view: View;
   #viewEpoch = 0;
   #source: Monitor | undefined;
-  #storedKeys: Map<string, Set<string>> | undefined;
   #ownIdentity: ApiserverIdentity | undefined;
-  #ownRecord: SidecarRecord | undefined;
-  #crdDigest: string | undefined;
   #departed: string[] = [];
   #running = false;
 
@@ -59,7 +56,10 @@ export class Cluster {
     this.#id = apiserverId(hostname);
     this.#local = this.#createMonitor(this.#id, undefined);
     this.localClient = this.#local.client;
-    this.#client = createClient(() => (this.#source ?? this.#local).ownEndpoint());
+    this.#client = createClient(
+      () => (this.#source ?? this.#local).ownEndpoint(),
+      () => this.#local.inOutage,
+    );
     this.#peers = new Peers({
       memoryMs,
       log,
@@ -69,18 +69,9 @@ export class Cluster {
         return monitor;
       },
     });
-    this.#leases = new LeaseWatch(this.#client, log, () => this.#update());
-    this.#ownLease = new OwnLease(
-      this.#client,
-      () => ({
-        id: this.#id,
-        hostname,
-        address: advertised,
-        catalog: this.#view.local.catalog,
-        crdDigest: this.#crdDigest,
-      }),
-      log,
-    );
+    const onChange = () => this.#update();
+    this.#leases = new LeaseWatch(this.#client, log, onChange);
+    this.#ownLease = new OwnLease({ id: this.#id, hostname, address: advertised, client: this.#client, log, onChange });
     this.storageVersions = new Mirror({
       client: this.localClient,
       log,
@@ -97,7 +88,8 @@ export class Cluster {
       'the local apiserver has no identity Lease under this hostname: set --hostname-override',
       "found the local apiserver's identity Lease",
     );
-    this.#view = this.#buildView(NO_PEERS, false);
+    this.#builder = new ViewBuilder({ id: this.#id, hostname }, () => this.storageVersions.items?.values() ?? []);
+    this.#view = this.#builder.build({ local: this.#local, announced: false, peers: undefined, leasesCurrent: false });
   }
 
   view(): View {
@@ -111,9 +103,8 @@ export class Cluster {
   /** The first look at the cluster is over: synced with every peer tried, or the local apiserver isn't there. */
   get settled(): boolean {
     if (!this.#local.healthy) return this.#local.settled;
-    return (
-      this.#view.synced && this.#options.rules.current.complete && this.#peers.monitors().every((peer) => peer.settled)
-    );
+    const read = this.#view.synced && this.#view.local.healthy && this.#options.rules.current.complete;
+    return read && this.#peers.monitors().every((peer) => peer.settled);
   }
 
   /** Why the sidecar can't serve every kind of caller, if it can't. */
@@ -137,12 +128,11 @@ export class Cluster {
   }
 
   savedCrdDigest(): string | undefined {
-    return this.#crdDigest ?? this.#ownRecord?.crdDigest;
+    return this.#ownLease.crdDigest;
   }
 
   saveCrdDigest(digest: string): void {
-    if (digest !== this.savedCrdDigest()) this.#ownLease.renewSoon();
-    this.#crdDigest = digest;
+    this.#ownLease.setCrdDigest(digest);
   }
 
   onViewChange(listener: () => void): void {
@@ -178,7 +168,7 @@ export class Cluster {
     for (let ticks = 1; !signal.aborted; ticks++) {
       await sleep(TICK_MS, signal);
       this.#update();
-      if (ticks % 10 !== 0) continue;
+      if (ticks % TICKS_PER_CHORES !== 0) continue;
       if (this.#ownIdentity) this.#nameless.clear();
       else if (this.#view.synced) this.#nameless.report(`no Lease is named ${this.#id}`);
       for (const id of this.#departed) {
@@ -192,13 +182,12 @@ export class Cluster {
 
   #createMonitor(id: string, address: HostPort | undefined): Monitor {
     const { credentials, rules, log } = this.#options;
-    const child = log.child({ peer: address ? id : 'local' });
     return new Monitor({
       id,
       address,
       credentials,
       rules: () => rules.current,
-      log: child,
+      log: log.child({ peer: address ? id : 'local' }),
       onChange: () => this.#update(),
     });
   }
@@ -206,7 +195,7 @@ export class Cluster {
   #onStorageVersion(name: string | undefined): void {
     const object = name === undefined ? undefined : this.storageVersions.items?.get(name);
     if (!object || !belongsToCrd(object)) {
-      this.#storedKeys = undefined;
+      this.#builder.storageVersionsChanged();
       this.#update();
     }
     for (const listener of this.#storageVersionListeners) listener(name);
@@ -214,37 +203,39 @@ export class Cluster {
 
   #update(): void {
     if (!this.#running) return;
-    const leases = this.#leases.snapshot();
-    let peers = NO_PEERS;
-    if (leases) {
-      this.#takeOwnLeases(leases.identities, leases.records);
-      const trustworthy = this.#leases.current && this.#source?.healthy === true;
-      peers = this.#peers.update({ ...leases, trustworthy }, performance.now());
-      this.#departed = peers.departed;
-    }
+    const peers = this.#updatePeers();
     this.#chooseSource();
+    this.#ownLease.setCatalog(this.#local.catalog.reading?.catalog);
 
     const before = this.#view;
-    const view = this.#buildView(peers, leases !== undefined);
-    if (sameView(before, view) && this.#viewEpoch === this.#local.epoch) return;
+    const { announced } = this.#ownLease;
+    const view = this.#builder.build(
+      { local: this.#local, announced, peers, leasesCurrent: this.#leases.current },
+      before,
+    );
+    if (view === before && this.#viewEpoch === this.#local.epoch) return;
     this.#view = view;
     this.#viewEpoch = this.#local.epoch;
-    if (view.local.catalog !== before.local.catalog) this.#ownLease.renewSoon();
     // A restart may have switched the API on or off.
     if (view.local.healthy && !before.local.healthy && before.synced) this.storageVersions.relist();
     for (const listener of this.#viewListeners) listener();
   }
 
-  #takeOwnLeases(identities: Map<string, ApiserverIdentity>, records: Map<string, SidecarRecord>): void {
+  #updatePeers(): PeerSummary | undefined {
+    const leases = this.#leases.snapshot();
+    if (!leases) return undefined;
+    const { identities, records } = leases;
     const identity = identities.get(this.#id) ?? this.#ownIdentity;
     if (this.#ownIdentity && identity?.holder !== this.#ownIdentity.holder) this.#local.restarted();
     this.#ownIdentity = identity;
-    const record = records.get(this.#id);
-    // Deleted or garbled.
-    if (this.#ownRecord && !record) this.#ownLease.renewSoon();
-    this.#ownRecord = record;
+    this.#ownLease.saw(records.get(this.#id));
     identities.delete(this.#id);
     records.delete(this.#id);
+
+    const trustworthy = this.#leases.current && this.#source?.healthy === true;
+    const peers = this.#peers.update({ identities, records, trustworthy }, performance.now());
+    this.#departed = trustworthy ? peers.departed : [];
+    return peers;
   }
 
   #chooseSource(): void {
@@ -254,46 +245,4 @@ export class Cluster {
     // The watches may be hanging on a server that has frozen.
     if (this.#source && this.#source !== earlier && this.#view.synced) this.#leases.relist();
   }
-
-  #buildView(peers: PeerSummary, leasesRead: boolean): View {
-    const { healthy, state, belief, catalog } = this.#local;
-    const local: Server = {
-      id: this.#id,
-      hostname: this.#options.hostname,
-      local: true,
-      hasSidecar: true,
-      running: state === 'ready' || state === 'unready',
-      healthy,
-      takesOurWord: belief.current !== undefined,
-      catalog: catalog.reading?.catalog,
-      storedKeys: NO_KEYS,
-    };
-    const others = peers.servers.map((peer) => ({
-      ...peer,
-      storedKeys: peer.catalog ? NO_KEYS : this.#keysStoredBy(peer.id),
-    }));
-    const synced = leasesRead && catalog.reading !== undefined;
-    return {
-      synced,
-      complete: synced && this.#leases.current && !peers.anyUnread && (catalog.fresh || !local.running),
-      local,
-      servers: [local, ...others].sort((a, b) => (a.id < b.id ? -1 : 1)),
-      sharedKeys: catalog.reading?.sharedKeys ?? NO_KEYS,
-    };
-  }
-
-  #keysStoredBy(id: string): ReadonlySet<string> {
-    this.#storedKeys ??= storedKeysByServer(this.storageVersions.items?.values() ?? []);
-    return this.#storedKeys.get(id) ?? NO_KEYS;
-  }
-}
-
-function sameView(a: View, b: View): boolean {
-  const sameFields = <T extends object>(x: T, y: T | undefined, ...skip: string[]) =>
-    (Object.keys(x) as (keyof T & string)[]).every((key) => skip.includes(key) || x[key] === y?.[key]);
-  return (
-    sameFields(a, b, 'local', 'servers') &&
-    a.servers.length === b.servers.length &&
-    a.servers.every((server, i) => sameFields(server, b.servers[i]))
-  );
 }

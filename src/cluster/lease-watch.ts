@@ -12,12 +12,15 @@ import {
   type SidecarRecord,
 } from './leases.ts';
 
+const MAX_COMPLAINTS = 100;
+
 /** Follows the apiservers' and the sidecars' Leases. */
 export class LeaseWatch {
   readonly #identities: Mirror<Lease, ApiserverIdentity>;
   readonly #records: Mirror<Lease, SidecarRecord>;
   readonly #log: Logger;
-  #lastComplaint: string | undefined;
+  /** What was last logged about each garbled Lease, by name. */
+  readonly #complaints = new Map<string, string>();
 
   constructor(client: KubeClient, log: Logger, onChange: () => void) {
     this.#log = log;
@@ -59,13 +62,18 @@ export class LeaseWatch {
   }
 
   #readRecord(lease: Lease): SidecarRecord | undefined {
+    const name = lease.metadata?.name ?? '';
     try {
-      return readSidecarLease(lease);
+      const record = readSidecarLease(lease);
+      this.#complaints.delete(name);
+      return record;
     } catch (error) {
-      const complaint = `${lease.metadata?.name}: ${errorMessage(error)}`;
-      if (complaint !== this.#lastComplaint)
-        this.#log.warn({ lease: lease.metadata?.name, err: error }, 'ignoring a garbled Lease');
-      this.#lastComplaint = complaint;
+      const complaint = errorMessage(error);
+      if (complaint !== this.#complaints.get(name))
+        this.#log.warn({ lease: name, err: error }, 'ignoring a garbled Lease');
+      // Deletions don't come through here.
+      if (this.#complaints.size >= MAX_COMPLAINTS) this.#complaints.clear();
+      this.#complaints.set(name, complaint);
       return undefined;
     }
   }

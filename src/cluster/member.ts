@@ -14,6 +14,8 @@ export interface Contact {
   readonly catalog: Catalog | undefined;
   /** `catalog` is of the process that is running now. */
   readonly fresh: boolean;
+  /** It is ready, and what it serves is being read for the first time, or again after a sign of change. */
+  readonly beingRead: boolean;
 }
 
 /**
@@ -24,16 +26,20 @@ export class Member {
   readonly id: string;
   identity: ApiserverIdentity | undefined;
   record: SidecarRecord | undefined;
-  #contact: Contact = { answers: false, catalog: undefined, fresh: false };
+  readonly #memoryMs: number;
+  #contact: Contact = { answers: false, catalog: undefined, fresh: false, beingRead: false };
   #aliveAt: number;
   #sidecarSeenAt = -Infinity;
   #renewedAt = -Infinity;
   #startedAt = -Infinity;
   /** It has been out of reach since it was last read, and no sign of life has followed yet. */
   #lost = false;
+  /** It has restarted after its sidecar was removed, so that sidecar's Lease may describe another release. */
+  #outlivedRecord = false;
 
-  constructor(id: string, now: number) {
+  constructor(id: string, memoryMs: number, now: number) {
     this.id = id;
+    this.#memoryMs = memoryMs;
     this.#aliveAt = now;
   }
 
@@ -43,9 +49,10 @@ export class Member {
     const restarted = earlier !== undefined && earlier.holder !== identity.holder;
     this.identity = identity;
     if (!restarted && earlier?.renewTime === identity.renewTime) return false;
+    const cameBack = restarted || (earlier !== undefined && now - this.#renewedAt > RUNNING_MS);
     // At first sight, a sidecar's Lease already says what it serves.
-    const mayBeNew = earlier ? this.#lost || now - this.#renewedAt > RUNNING_MS : !this.record;
-    if (restarted || mayBeNew) this.#started(now);
+    if (cameBack || (earlier ? this.#lost : !this.record?.catalog)) this.#started(now);
+    if (cameBack && !this.hasSidecar(now)) this.#outlivedRecord = true;
     this.#aliveAt = this.#renewedAt = now;
     return restarted;
   }
@@ -53,10 +60,13 @@ export class Member {
   /** True if it now describes another catalog. */
   sawRecord(record: SidecarRecord, now: number): boolean {
     const earlier = this.record;
-    if (earlier?.renewTime !== record.renewTime) this.#sidecarSeenAt = now;
-    const changed = !sameRelease(earlier?.catalog, record.catalog);
+    if (earlier?.renewTime !== record.renewTime) {
+      this.#sidecarSeenAt = now;
+      this.#outlivedRecord = false;
+    }
+    const changed = record.catalog !== undefined && !sameRelease(earlier?.catalog, record.catalog);
     // Keeping the object lets caches that are keyed by it stay warm.
-    this.record = { ...record, catalog: (changed && record.catalog) || earlier?.catalog };
+    this.record = { ...record, catalog: changed ? record.catalog : earlier?.catalog };
     return changed && earlier !== undefined;
   }
 
@@ -71,16 +81,18 @@ export class Member {
     this.#contact = contact;
   }
 
-  /** While Leases can't be seen or renewed, silence means nothing. */
-  giveBenefitOfDoubt(now: number): void {
-    this.#aliveAt = this.#sidecarSeenAt = now;
-    if (this.#renewedAt > now - RUNNING_MS) this.#renewedAt = now;
+  /** Leases couldn't be seen or renewed for the last `ms`, so silence in that time means nothing. */
+  excuse(ms: number, now: number): void {
+    this.#aliveAt += ms;
+    this.#sidecarSeenAt += ms;
+    // It may take a whole period to renew again.
+    if (now - ms - this.#renewedAt < RUNNING_MS) this.#renewedAt = now;
   }
 
   /** The server itself is the better source, unless it is out of reach and its Lease says something else. */
   get catalog(): Catalog | undefined {
     const { catalog, fresh } = this.#contact;
-    const told = this.record?.catalog;
+    const told = this.#outlivedRecord ? undefined : this.record?.catalog;
     return fresh || !told || sameRelease(catalog, told) ? catalog : told;
   }
 
@@ -88,18 +100,18 @@ export class Member {
     return this.#contact.answers || now - this.#renewedAt < RUNNING_MS;
   }
 
-  remembered(now: number, memoryMs: number): boolean {
-    return this.running(now) || now - this.#aliveAt < memoryMs;
+  remembered(now: number): boolean {
+    return this.running(now) || now - this.#aliveAt < this.#memoryMs;
   }
 
   /** False once its sidecar has been gone so long that it must have been removed. */
-  hasSidecar(now: number, memoryMs: number): boolean {
-    return this.record !== undefined && now - this.#sidecarSeenAt < Math.max(memoryMs, RUNNING_MS);
+  hasSidecar(now: number): boolean {
+    return this.record !== undefined && now - this.#sidecarSeenAt < Math.max(this.#memoryMs, RUNNING_MS);
   }
 
   /** It has just started, and may serve something that nobody knows of. */
   unread(now: number): boolean {
-    return now - this.#startedAt < START_GRACE_MS[this.record ? 'withSidecar' : 'without'];
+    return this.#contact.beingRead || now - this.#startedAt < START_GRACE_MS[this.record ? 'withSidecar' : 'without'];
   }
 
   #started(now: number): void {
@@ -108,6 +120,6 @@ export class Member {
   }
 }
 
-function sameRelease(a: Catalog | undefined, b: Catalog | undefined): boolean {
+export function sameRelease(a: Catalog | undefined, b: Catalog | undefined): boolean {
   return a?.digest === b?.digest && a?.gitVersion === b?.gitVersion && a?.version.minor === b?.version.minor;
 }

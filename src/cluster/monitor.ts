@@ -6,12 +6,13 @@ import { HOP_HEADER, SIDECAR_USER } from '../http/protocol.ts';
 import type { HeaderRules } from '../identity/header-rules.ts';
 import { createClient, type Endpoint, type KubeClient } from '../kube/client.ts';
 import { Waker } from '../runtime/wait.ts';
-import { errorMessage, Trouble, type Logger } from '../telemetry/log.ts';
+import { errorMessage, type Logger } from '../telemetry/log.ts';
 import type { Destination, Link } from '../upstream/link.ts';
 import { Upstream } from '../upstream/upstream.ts';
 import { VERSION } from '../version.ts';
 import { BeliefKeeper } from './belief-keeper.ts';
 import { CatalogKeeper } from './catalog-keeper.ts';
+import { HealthLog } from './health-log.ts';
 import { probe, PROBE_TIMEOUT_MS, type Probe } from './probe.ts';
 
 export interface MonitorOptions {
@@ -50,10 +51,11 @@ export class Monitor {
   incarnation: string | undefined;
 
   readonly #options: MonitorOptions;
-  readonly #trouble: Trouble;
+  readonly #log: HealthLog;
   readonly #waker = new Waker();
   #kubeconfig: Kubeconfig;
   #silences = 0;
+  #rejectsUs = false;
   #refusedSince: number | undefined;
 
   constructor(options: MonitorOptions) {
@@ -62,13 +64,16 @@ export class Monitor {
     this.address = address;
     this.incarnation = address ? undefined : randomUUID();
     this.#kubeconfig = credentials.kubeconfig.current;
-    this.#trouble = new Trouble(log, 'apiserver is unhealthy', 'apiserver is healthy');
+    this.#log = new HealthLog(log);
     const pairs = { own: this.#kubeconfig.pair, proxy: credentials.proxyPair.current };
     this.upstream = new Upstream(this.#destination(), pairs, {
       onConnectError: (error) => this.#onConnectError(error),
       onHangUp: () => this.#onHangUp(),
     });
-    this.client = createClient(() => this.ownEndpoint());
+    this.client = createClient(
+      () => this.ownEndpoint(),
+      () => this.inOutage,
+    );
     this.sidecarClient = createClient(() =>
       this.#endpoint(this.upstream.vouching, rules().send.username, SIDECAR_USER),
     );
@@ -90,6 +95,11 @@ export class Monitor {
   /** Whether the first look at it has come to any result. */
   get settled(): boolean {
     return this.state === 'ready' ? this.catalog.tried && this.belief.tried : this.state !== undefined;
+  }
+
+  /** uvip's own calls are bound to fail, and the log says why. */
+  get inOutage(): boolean {
+    return this.state !== 'ready' || this.#rejectsUs;
   }
 
   ownEndpoint(link = this.upstream.own): Endpoint {
@@ -136,7 +146,9 @@ export class Monitor {
       try {
         const result = await probe(clients, this.address && this.#options.id, signal);
         this.#silences = 0;
+        this.#rejectsUs = result.rejectsUs;
         if (this.address) this.#sawIncarnation(result.incarnation);
+        else if (result.state !== 'down') this.#log.credentials(result.rejectsUs);
         this.#record(result);
       } catch (error) {
         if (!signal.aborted) this.#noAnswer(error, started);
@@ -149,14 +161,17 @@ export class Monitor {
   }
 
   #noAnswer(error: unknown, started: number): void {
-    if (this.state === 'ready' && this.upstream.lastAnswerAt > started) {
-      // It answers clients, so it is slow, or one connection broke. The next probe will tell.
+    const silent = performance.now() - started > PROBE_TIMEOUT_MS * 0.9;
+    // A peer's answers may all be its sidecar's refusals, so they don't outweigh a silence.
+    const answersClients = this.upstream.lastAnswerAt > started && !(silent && this.address);
+    if (this.state === 'ready' && answersClients) {
+      // It is slow, or one connection broke. The next probe will tell.
       this.#silences = 0;
       return this.suspect();
     }
-    this.#record({ state: 'down', cause: errorMessage(error) });
-    if (performance.now() - started < PROBE_TIMEOUT_MS * 0.9) return;
-    const silence = new Error('the server has stopped answering');
+    const silence = new Error('it has stopped answering');
+    this.#record({ state: 'down', cause: errorMessage(silent ? silence : error) });
+    if (!silent) return;
     this.upstream.giveUpWaitingReads(silence);
     if (++this.#silences >= SILENCES_BEFORE_CUT) this.upstream.cutConnections(silence);
   }
@@ -185,11 +200,11 @@ export class Monitor {
     this.#refusedSince = result.state === 'refused' ? (this.#refusedSince ?? now) : undefined;
     const strict = now - (this.#refusedSince ?? now) > REFUSALS_ARE_NORMAL_MS;
     const state = result.state === 'refused' ? (strict ? 'ready' : 'unready') : result.state;
+    if (state === 'ready') this.#log.healthy();
+    else if (result.state !== 'ready') this.#log.unhealthy(result.cause, now);
     if (state === this.state) return;
 
     this.state = state;
-    if (state === 'ready') this.#trouble.clear();
-    else if (result.state !== 'ready') this.#trouble.report(result.cause);
     if (state === 'down') {
       // What comes back may be another release, with other flags.
       this.epoch++;

@@ -1,5 +1,5 @@
 import { formatHostPort, type HostPort } from '../http/address.ts';
-import type { Server } from '../routing/view.ts';
+import type { Catalog, Server } from '../routing/view.ts';
 import type { Logger } from '../telemetry/log.ts';
 import type { ApiserverIdentity, SidecarRecord } from './leases.ts';
 import { Member } from './member.ts';
@@ -23,7 +23,7 @@ export interface PeerLeases {
 export interface PeerSummary {
   readonly servers: Omit<Server, 'storedKeys'>[];
   readonly anyUnread: boolean;
-  /** Forgotten, with no identity Lease left: their sidecars' Leases can go. */
+  /** Their sidecars have gone for good, and those sidecars' Leases say nothing that still holds. */
   readonly departed: string[];
 }
 
@@ -33,6 +33,7 @@ export class Peers {
   readonly #members = new Map<string, Member>();
   readonly #monitors = new Map<string, { monitor: Monitor; stop: AbortController }>();
   readonly #standing = new Map<string, string>();
+  #blindSince: number | undefined;
 
   constructor(options: Options) {
     this.#options = options;
@@ -51,22 +52,27 @@ export class Peers {
   }
 
   update({ identities, records, trustworthy }: PeerLeases, now: number): PeerSummary {
-    const { memoryMs } = this.#options;
-    for (const id of [...identities.keys(), ...records.keys()]) {
-      if (!this.#members.has(id)) this.#members.set(id, new Member(id, now));
+    if (this.#blindSince !== undefined) {
+      for (const member of this.#members.values()) member.excuse(now - this.#blindSince, now);
     }
+    this.#blindSince = trustworthy ? undefined : now;
+    for (const id of [...identities.keys(), ...records.keys()]) {
+      if (!this.#members.has(id)) this.#members.set(id, new Member(id, this.#options.memoryMs, now));
+    }
+
     const summary = { servers: [] as PeerSummary['servers'], anyUnread: false, departed: [] as string[] };
     for (const [id, member] of this.#members) {
-      if (!trustworthy && member.remembered(now, memoryMs)) member.giveBenefitOfDoubt(now);
       this.#observe(member, identities.get(id), records.get(id), now);
-      const hasSidecar = member.hasSidecar(now, memoryMs);
-      const remembered = member.remembered(now, memoryMs);
+      const hasSidecar = member.hasSidecar(now);
       this.#keepMonitor(id, hasSidecar ? member.record?.address : undefined);
-      this.#report(member, remembered, hasSidecar, now);
+      this.#report(member, now);
 
-      if (remembered) {
-        summary.servers.push(this.#describe(member, hasSidecar, now));
+      if (member.remembered(now)) {
+        // It still serves what it did when its sidecar went, and a 404 for that would be false.
+        const catalog = hasSidecar || records.has(id) ? member.catalog : undefined;
+        summary.servers.push(this.#describe(member, catalog, now));
         summary.anyUnread ||= member.unread(now);
+        if (records.has(id) && !hasSidecar && !catalog && !member.unread(now)) summary.departed.push(id);
       } else if (!identities.has(id) && !hasSidecar) {
         if (records.has(id)) summary.departed.push(id);
         else this.#drop(id);
@@ -92,28 +98,31 @@ export class Peers {
         answers: monitor?.state === 'ready' || monitor?.state === 'unready',
         catalog: monitor?.catalog.reading?.catalog,
         fresh: monitor?.catalog.fresh ?? false,
+        beingRead: monitor?.state === 'ready' && monitor.catalog.doubted,
       },
       now,
     );
   }
 
-  #describe(member: Member, hasSidecar: boolean, now: number): Omit<Server, 'storedKeys'> {
+  #describe(member: Member, catalog: Catalog | undefined, now: number): Omit<Server, 'storedKeys'> {
     const monitor = this.monitor(member.id);
     return {
       id: member.id,
       hostname: member.identity?.hostname || (member.record?.hostname ?? ''),
       local: false,
-      hasSidecar,
+      hasSidecar: member.hasSidecar(now),
       running: member.running(now),
       healthy: monitor?.healthy ?? false,
       takesOurWord: monitor?.belief.current !== undefined,
-      catalog: hasSidecar ? member.catalog : undefined,
+      catalog,
     };
   }
 
   #keepMonitor(id: string, address: HostPort | undefined): void {
-    const watched = this.monitor(id)?.address;
-    if (watched && address && formatHostPort(watched) === formatHostPort(address)) return;
+    const current = this.monitor(id);
+    const moved = !current?.address || !address || formatHostPort(current.address) !== formatHostPort(address);
+    // A sidecar that answers where it was hasn't moved, whatever someone has written in its Lease.
+    if (!moved || (address && current?.healthy)) return;
     this.#stopMonitor(id);
     if (!address) return;
     const stop = new AbortController();
@@ -130,9 +139,9 @@ export class Peers {
     this.#standing.delete(id);
   }
 
-  #report(member: Member, remembered: boolean, hasSidecar: boolean, now: number): void {
-    const bare = !hasSidecar && member.running(now) && !member.unread(now);
-    const standing = bare ? 'bare' : remembered ? 'known' : 'forgotten';
+  #report(member: Member, now: number): void {
+    const bare = !member.hasSidecar(now) && member.running(now) && !member.unread(now);
+    const standing = bare ? 'bare' : member.remembered(now) ? 'known' : 'forgotten';
     if (standing === this.#standing.get(member.id)) return;
     this.#standing.set(member.id, standing);
     const fields = { peer: member.id, hostname: member.identity?.hostname };

@@ -15,12 +15,13 @@ export async function probe(
   clients: { own: KubeClient; anonymous: KubeClient },
   peerId: string | undefined,
   signal: AbortSignal,
-): Promise<Probe & { incarnation: string | undefined }> {
+): Promise<Probe & { incarnation: string | undefined; rejectsUs: boolean }> {
   const request = { path: '/readyz', headers: [EXPECT_HEADER, peerId ?? 'none'], timeoutMs: PROBE_TIMEOUT_MS, signal };
   let reply = await clients.own.send(request);
   // Health must not depend on uvip's own credentials being good.
-  if (reply.status === 401) reply = await clients.anonymous.send(request);
-  return { ...judge(reply, peerId !== undefined), incarnation: firstHeader(reply.headers, SIDECAR_HEADER) };
+  const rejectsUs = reply.status === 401;
+  if (rejectsUs) reply = await clients.anonymous.send(request);
+  return { ...judge(reply, peerId !== undefined), rejectsUs, incarnation: firstHeader(reply.headers, SIDECAR_HEADER) };
 }
 
 function judge({ status, headers, body }: Reply, isPeer: boolean): Probe {

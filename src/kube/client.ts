@@ -32,6 +32,8 @@ export interface KubeClient {
   json<T>(request: KubeRequest): Promise<T>;
   /** Resolves, like `json`, once the response starts, to its lines as they arrive. */
   lines(request: KubeRequest): Promise<AsyncIterable<string>>;
+  /** True while calls are bound to fail for a cause that is in the log already, so that callers needn't repeat it. */
+  readonly inOutage?: (() => boolean) | undefined;
 }
 
 export class ApiError extends Error {
@@ -56,7 +58,7 @@ export function parseReply<T>(request: KubeRequest, reply: Reply): T {
 const MAX_BODY_BYTES = 128 * 2 ** 20;
 
 /** `endpoint` is asked anew for each request, so that credentials and servers can change. */
-export function createClient(endpoint: () => Endpoint | Promise<Endpoint>): KubeClient {
+export function createClient(endpoint: () => Endpoint | Promise<Endpoint>, inOutage?: () => boolean): KubeClient {
   async function open(request: KubeRequest) {
     const { dispatcher, headers: credentials, pathPrefix = '' } = await endpoint();
     const headers = [...credentials, ...(request.headers ?? []), 'accept', request.accept ?? 'application/json'];
@@ -90,6 +92,7 @@ export function createClient(endpoint: () => Endpoint | Promise<Endpoint>): Kube
 
   return {
     send,
+    inOutage,
     json: async (request) => parseReply(request, await send(request)),
     async lines(request) {
       const { statusCode, body } = await open(request);

@@ -35,6 +35,21 @@ interface WatchEvent<Source> {
 }
 
 const ABSENT_POLL_MS = 5000;
+const PROVEN_MS = 1000;
+const EVENT_TYPES: readonly unknown[] = ['ADDED', 'MODIFIED', 'DELETED', 'BOOKMARK', 'ERROR'];
+
+/** Watching again from the same place would only bring the same bytes. */
+class Garbled extends Error {}
+
+function parseEvent<Source>(line: string): WatchEvent<Source> {
+  try {
+    const event = JSON.parse(line) as WatchEvent<Source>;
+    if (EVENT_TYPES.includes(event.type) && event.object) return event;
+  } catch {
+    // The parser's own message would quote the line.
+  }
+  throw new Garbled('the watch sent something that is not an event');
+}
 
 /** A local copy of a collection, kept by list and watch through any failure. */
 export class Mirror<Source extends KubeObject, Item> {
@@ -51,10 +66,12 @@ export class Mirror<Source extends KubeObject, Item> {
   #items = new Map<string, Item>();
   #resourceVersion: string | undefined;
   #round = new AbortController();
+  #failures = 0;
 
   constructor(options: MirrorOptions<Source, Item>) {
     this.#options = options;
-    this.#trouble = new Trouble(options.log.child({ path: options.path }), 'cannot list and watch', 'watching again');
+    const log = options.log.child({ path: options.path, ...options.selectors });
+    this.#trouble = new Trouble(log, 'cannot list and watch', 'watching again');
   }
 
   /** Drops the watch and lists again at once, for when the server behind it has changed. */
@@ -76,10 +93,12 @@ export class Mirror<Source extends KubeObject, Item> {
       try {
         if (this.#resourceVersion === undefined) await this.#list(round);
         await this.#watch(round);
+        this.#succeeded();
       } catch (error) {
         if (round.aborted) continue;
         if (this.#options.optional && hasStatus(error, 404)) {
           this.#resourceVersion = undefined;
+          this.#succeeded();
           if (this.available || !this.current) this.#replace(new Map(), false);
           await this.#waker.sleep(ABSENT_POLL_MS, signal);
           continue;
@@ -94,9 +113,16 @@ export class Mirror<Source extends KubeObject, Item> {
 
   #failed(error: unknown): void {
     // 410: our version is too old. 504: it is too new, as after etcd was restored from a backup.
-    if (hasStatus(error, 410, 504) || error instanceof SyntaxError) this.#resourceVersion = undefined;
-    if (!hasStatus(error, 410)) this.#trouble.report(error);
+    if (hasStatus(error, 410, 504) || error instanceof Garbled) this.#resourceVersion = undefined;
+    // One failure is routine, and the first sign of an outage often comes here before the health probe has it.
+    if (this.#options.client.inOutage?.()) this.#failures = 0;
+    else if (++this.#failures > 1) this.#trouble.report(error);
     this.#setCurrent(false);
+  }
+
+  #succeeded(): void {
+    this.#failures = 0;
+    this.#trouble.clear();
   }
 
   async #list(signal: AbortSignal): Promise<void> {
@@ -110,6 +136,8 @@ export class Mirror<Source extends KubeObject, Item> {
         timeoutMs: 30_000,
         signal,
       });
+      // Any other JSON would pass for an empty list.
+      if (!page?.metadata?.resourceVersion) throw new Garbled('the answer is not a list');
       for (const object of page.items ?? []) {
         const item = project(object);
         if (item !== undefined) items.set(object.metadata?.name ?? '', item);
@@ -133,9 +161,14 @@ export class Mirror<Source extends KubeObject, Item> {
       timeoutMs: watchSeconds * 1200,
       signal,
     });
-    this.#trouble.clear();
     this.#setCurrent(true);
-    for await (const line of lines) this.#apply(JSON.parse(line) as WatchEvent<Source>);
+    // A 200 proves little: an error can be the first event.
+    const working = setTimeout(() => this.#succeeded(), PROVEN_MS);
+    try {
+      for await (const line of lines) this.#apply(parseEvent<Source>(line));
+    } finally {
+      clearTimeout(working);
+    }
   }
 
   #apply({ type, object }: WatchEvent<Source>): void {
