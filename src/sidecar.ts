@@ -76,6 +76,7 @@ function assemble(options: ServeOptions, log: Logger) {
     hostname: options['hostname-override'] ?? hostname(),
     advertised: { host: options['advertise-address'] ?? options['bind-address'], port: options['secure-port'] },
     memoryMs: options['peer-memory'],
+    updateRouting: options['update-routing'],
     credentials,
     rules,
     log,

@@ -4,6 +4,7 @@ import type { HeaderRulesSource } from '../identity/header-rules.ts';
 import { createClient, type KubeClient } from '../kube/client.ts';
 import { Mirror } from '../kube/mirror.ts';
 import { belongsToCrd, STORAGE_VERSIONS_PATH, type StorageVersion } from '../kube/storage-version.ts';
+import type { RouteOptions } from '../routing/route.ts';
 import type { Server, View } from '../routing/view.ts';
 import { sleep } from '../runtime/wait.ts';
 import { Trouble, type Logger } from '../telemetry/log.ts';
@@ -12,12 +13,14 @@ import { apiserverId, LEASES_PATH, sidecarLeaseName, type ApiserverIdentity } fr
 import { Monitor } from './monitor.ts';
 import { OwnLease } from './own-lease.ts';
 import { Peers, type PeerSummary } from './peers.ts';
+import { formatReport } from './report.ts';
 import { ViewBuilder } from './view-builder.ts';
 
 export interface ClusterOptions {
   readonly hostname: string;
   readonly advertised: HostPort;
   readonly memoryMs: number;
+  readonly updateRouting: RouteOptions['updateRouting'];
   readonly credentials: Credentials;
   readonly rules: HeaderRulesSource;
   readonly log: Logger;
@@ -71,7 +74,9 @@ export class Cluster {
     });
     const onChange = () => this.#update();
     this.#leases = new LeaseWatch(this.#client, log, onChange);
-    this.#ownLease = new OwnLease({ id: this.#id, hostname, address: advertised, client: this.#client, log, onChange });
+    const report = () => formatReport(this.#view, { obstacle: this.obstacle, updateRouting: options.updateRouting });
+    const self = { id: this.#id, hostname, address: advertised };
+    this.#ownLease = new OwnLease({ ...self, client: this.#client, report, log, onChange });
     this.storageVersions = new Mirror({
       client: this.localClient,
       log,
@@ -168,6 +173,7 @@ export class Cluster {
     for (let ticks = 1; !signal.aborted; ticks++) {
       await sleep(TICK_MS, signal);
       this.#update();
+      this.#ownLease.checkReport();
       if (ticks % TICKS_PER_CHORES !== 0) continue;
       if (this.#ownIdentity) this.#nameless.clear();
       else if (this.#view.synced) this.#nameless.report(`no Lease is named ${this.#id}`);

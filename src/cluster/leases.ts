@@ -43,6 +43,8 @@ export interface SidecarRecord {
   readonly address: HostPort;
   readonly catalog: Catalog | undefined;
   readonly crdDigest: string | undefined;
+  /** As report.ts formats it. */
+  readonly report?: string | undefined;
   /** By that sidecar's clock. */
   readonly renewTime: string;
 }
@@ -54,6 +56,7 @@ const VERSION = 'uvip.io/version';
 const GIT_VERSION = 'uvip.io/git-version';
 const RESOURCES = 'uvip.io/resources';
 const CRD_DIGEST = 'uvip.io/crd-digest';
+const REPORT = 'uvip.io/report';
 const MAX_RESOURCES_BYTES = 2 ** 21;
 
 /** The identity that kube-apiserver derives from its hostname. */
@@ -108,13 +111,14 @@ export function readSidecarLease({ metadata, spec }: Lease): SidecarRecord {
     address: read(ADDRESS, parseAddress),
     catalog: RESOURCES in annotations ? readCatalog() : undefined,
     crdDigest: annotations[CRD_DIGEST],
+    report: annotations[REPORT],
     renewTime: spec?.renewTime ?? '',
   };
 }
 
 /** What `record` leaves undefined stays as it is in `existing`, as does anything a later release has added. */
 export function writeSidecarLease(record: SidecarRecord, existing: Lease = {}): Lease {
-  const { id, hostname, address, catalog, crdDigest, renewTime } = record;
+  const { id, hostname, address, catalog, crdDigest, report, renewTime } = record;
   const annotations: Record<string, string> = {
     ...existing.metadata?.annotations,
     [ADDRESS]: formatHostPort(address),
@@ -126,6 +130,7 @@ export function writeSidecarLease(record: SidecarRecord, existing: Lease = {}): 
     annotations[RESOURCES] = gzipSync(JSON.stringify(catalog.groups)).toString('base64');
   }
   if (crdDigest !== undefined) annotations[CRD_DIGEST] = crdDigest;
+  if (report !== undefined) annotations[REPORT] = report;
   const labels = { ...existing.metadata?.labels, [SIDECAR_SELECTOR]: 'true' };
   return {
     metadata: { ...existing.metadata, name: sidecarLeaseName(id), labels, annotations },

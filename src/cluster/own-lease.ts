@@ -11,6 +11,7 @@ interface Options {
   readonly hostname: string;
   readonly address: HostPort;
   readonly client: KubeClient;
+  readonly report: () => string;
   readonly log: Logger;
   /** Called when `written` or `announced` may have changed. */
   readonly onChange: () => void;
@@ -31,6 +32,7 @@ export class OwnLease {
   #crdDigest: string | undefined;
   #catalog: Catalog | undefined;
   #announceBy = -Infinity;
+  #lastReport = '';
   #rival: string | undefined;
 
   constructor(options: Options) {
@@ -58,6 +60,11 @@ export class OwnLease {
     this.#catalog = catalog;
     this.#announceBy = performance.now() + ANNOUNCE_MS;
     this.#waker.wake();
+  }
+
+  /** Renews at once if the report has changed. */
+  checkReport(): void {
+    if (this.#options.report() !== this.#lastReport) this.#waker.wake();
   }
 
   /** What the watch shows of this Lease. Undefined if it is missing or garbled. */
@@ -98,6 +105,7 @@ export class OwnLease {
 
   async #renew(catalog: Catalog | undefined, signal: AbortSignal): Promise<void> {
     const { id, hostname, address, client } = this.#options;
+    const report = (this.#lastReport = this.#options.report());
     const path = `${LEASES_PATH}/${sidecarLeaseName(id)}`;
     const existing = await client.json<Lease>({ path, signal }).catch((error: unknown) => {
       if (hasStatus(error, 404)) return undefined;
@@ -105,7 +113,10 @@ export class OwnLease {
     });
     // A MicroTime has exactly six decimals.
     const renewTime = new Date().toISOString().replace('Z', '000Z');
-    const body = writeSidecarLease({ id, hostname, address, catalog, crdDigest: this.#crdDigest, renewTime }, existing);
+    const body = writeSidecarLease(
+      { id, hostname, address, catalog, crdDigest: this.#crdDigest, report, renewTime },
+      existing,
+    );
     await client.json(
       existing ? { method: 'PUT', path, body, signal } : { method: 'POST', path: LEASES_PATH, body, signal },
     );
