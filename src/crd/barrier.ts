@@ -72,6 +72,8 @@ export class Barrier {
     for (;;) {
       const started = performance.now();
       const preview = await dryRun(change);
+      // The real one might get through the apiserver's queue, with no hold. The caller will try again.
+      if (preview.status === 429) return { reply: preview };
       // It will be refused, or create the CRD. A caller who may not make the change gets no further than this.
       if (preview.status !== 200) return { reply: await change.send() };
       const result = projectCrd(JSON.parse(preview.body.toString()) as V1CustomResourceDefinition);

@@ -98,10 +98,15 @@ export async function fakeCluster(t) {
   await advance(4000);
 
   /** Sets the storage version through a sidecar. `apply` stands between the request's sending and its landing. */
-  function change(node, storage: string, { apply = async (): Promise<any> => {}, status = 200 } = {}) {
+  function change(
+    node,
+    storage: string,
+    { apply = async (): Promise<any> => {}, status = 200, dryRunStatus = status as number } = {},
+  ) {
     const target = `${CRDS_PATH}/${NAME}`;
     async function send(variation) {
-      if (status !== 200) return reply(status);
+      const refusal = variation ? dryRunStatus : status;
+      if (refusal !== 200) return reply(refusal);
       const failure = variation ? undefined : await apply();
       if (failure) return failure;
       const same = etcd.crd.spec.versions.some((version) => version.storage && version.name === storage);

@@ -50,6 +50,12 @@ t.test('a refused change, and one that keeps the storage version, close nothing'
   );
 });
 
+t.test('a change whose dry run is throttled is not sent', async (t) => {
+  const { a, etcd, change } = await fakeCluster(t);
+  const { status } = await change(a, 'v2', { dryRunStatus: 429 });
+  t.same([status, etcd.crd.metadata.generation], [429, 1]);
+});
+
 t.test('holds last as long as a slow change, but not for ever', async (t) => {
   const { a, b, advance, change } = await fakeCluster(t);
   void change(a, 'v2', { apply: () => new Promise(() => {}) });

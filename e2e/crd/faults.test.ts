@@ -1,0 +1,245 @@
+// G4: the promises hold across crashes, and no gate stays shut once the cause is gone.
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import t from 'tap';
+import { parse } from 'yaml';
+import { fenceName } from '../../src/crd/fence.ts';
+import { eventually, NEW, OLD, ROOT, startCluster } from '../harness/index.ts';
+import { audit, JSON_STORAGE, serverId, storedVersion, Writers } from './ledger.ts';
+import { uvipWait } from './uvip-wait.ts';
+import { startWebhook, WEBHOOKS } from './webhook.ts';
+import { confirmed, CRDS, Widgets } from './widgets.ts';
+
+const FLAGS = ['--crd-barrier-timeout=60s', '--crd-write-timeout=1s'];
+const cluster = await startCluster(t, {
+  servers: [OLD, NEW].map((version) => ({ version, flags: [JSON_STORAGE] })),
+  storageVersionApi: true,
+  sidecar: { flags: FLAGS },
+});
+const [a, b] = cluster.nodes;
+const [idOfA, idOfB] = await Promise.all(cluster.nodes.map(serverId));
+const webhook = await startWebhook(t, cluster);
+await webhook.register();
+const bystander = new Widgets('bystander');
+confirmed(await bystander.install(a.uvip));
+
+const metric = async (node, name: string, labels?) => (await node.sidecar.metrics()).sum(name, labels);
+const isClosed = (node, { name }: Widgets) => metric(node, 'uvip_crd_gate_closed_age_seconds', { crd: name });
+const accepted = (node, widgets: Widgets, name: string) =>
+  eventually('a write to be accepted', async () => (await widgets.apply(node.uvip, name)).status < 300);
+const agreed = (widgets: Widgets, version: string) =>
+  eventually(
+    `both entries to show ${version}`,
+    async () => (await widgets.published(a.direct)).entries.join() === `${version},${version}`,
+  );
+
+/** What is waiting inside an apiserver when b is at that step of a change through a. */
+const STEPS = {
+  drain: ({ name }) => name === 'slow',
+  hold: ({ resource, name, dryRun }) =>
+    resource.resource === 'customresourcedefinitions' && name.startsWith('widgets.') && !dryRun,
+  fence: ({ name }) => name === fenceName(idOfB),
+  publish: ({ object }) =>
+    object.status?.storageVersions?.some(
+      (entry) => entry.apiServerID === idOfB && entry.encodingVersion.endsWith('/v2'),
+    ),
+};
+const VICTIMS = {
+  'the other sidecar': { daemon: b.sidecar, steps: ['drain', 'hold', 'fence', 'publish'] },
+  'the other apiserver': { daemon: b.apiserver, steps: ['drain', 'hold', 'fence', 'publish'] },
+  'the sidecar that makes the change': { daemon: a.sidecar, steps: ['hold', 'publish'] },
+};
+
+for (const [victim, { daemon, steps }] of Object.entries(VICTIMS)) {
+  for (const step of steps) {
+    t.test(`${victim} is killed at the ${step}`, async (t) => {
+      const widgets = new Widgets(`${daemon.name.replace(' ', '-')}-${step}`);
+      const revision = await cluster.etcd.revision();
+      confirmed(await widgets.install(a.uvip));
+      const writers = await new Writers(widgets).start(cluster.nodes, 'uvip');
+      t.teardown(() => writers.stop());
+
+      const trap = webhook.catchNext(STEPS[step]);
+      if (step === 'drain') {
+        widgets.apply(b.uvip, 'slow', { via: idOfB, after: '1' }).catch(() => {});
+        await trap.caught;
+      }
+      const change = widgets.change(a.uvip, { storage: 'v2' }).catch(() => undefined);
+      await trap.caught;
+      await eventually("b's gate to close", () => isClosed(b, widgets));
+
+      await daemon.stop('SIGKILL');
+      // The change stays in flight until the new process is up, so that only an adopted hold keeps its gate shut.
+      if (step !== 'hold') trap.release();
+      await daemon.start();
+      if (step === 'hold' && daemon === b.sidecar) {
+        await accepted(b, bystander, 'b');
+        t.equal((await widgets.apply(b.uvip, 'early')).status, 503);
+      }
+      trap.release();
+      await cluster.converged();
+
+      // A client tries again if its connection broke, or the webhook timed out during a slow restart.
+      const first = await change;
+      confirmed(first?.status === 200 ? first : await widgets.change(a.uvip, { storage: 'v2' }));
+      writers.after = 2;
+      await writers.progress();
+      await agreed(widgets, 'v2');
+      const verdict = await audit(cluster, widgets, revision);
+      t.has(verdict, { stale: 0, offDefinition: 0, offAllEntries: 0 });
+      // While b's apiserver is down, a serves what was sent to b.
+      if (daemon !== b.apiserver) t.equal(verdict.offEntry, 0);
+      // A 502 is for a write that was inside the apiserver when it died.
+      const unexpected = writers.refusals.filter(
+        ({ status, headers }) => status !== 502 && !(status === 503 && headers['retry-after']),
+      );
+      t.same(
+        unexpected.map(({ text }) => text),
+        [],
+      );
+    });
+  }
+}
+
+t.test('a restart with nothing changed rewrites no StorageVersion', async (t) => {
+  await b.sidecar.restart();
+  await eventually(
+    'every gate to open',
+    async () => (await metric(b, 'uvip_crd_gates')) > 0 && !(await metric(b, 'uvip_crd_gates_closed')),
+  );
+  t.equal(await metric(b, 'uvip_crd_publications_total', { result: 'written' }), 0);
+  t.ok((await metric(b, 'uvip_crd_publications_total', { result: 'unchanged' })) > 0);
+});
+
+t.test('a StorageVersion that is deleted or wrong is repaired, and so is a deleted fence', async (t) => {
+  await a.direct.delete(bystander.storageVersionPath);
+  await agreed(bystander, 'v1');
+  const wrong = `${bystander.group}/v2`;
+  await a.direct.patch(`${bystander.storageVersionPath}/status`, {
+    status: {
+      storageVersions: [{ apiServerID: idOfA, encodingVersion: wrong, decodableVersions: [wrong] }],
+      commonEncodingVersion: wrong,
+    },
+  });
+  await agreed(bystander, 'v1');
+
+  await a.direct.delete(`${CRDS}/${fenceName(idOfB)}`);
+  confirmed(await bystander.change(a.uvip, { storage: 'v2' }));
+  t.same(await bystander.published(a.direct), { entries: ['v2', 'v2'], common: 'v2' });
+});
+
+t.test('while publishing is refused, only writes to that CRD wait, and then they recover', async (t) => {
+  const widgets = new Widgets('refused');
+  confirmed(await widgets.install(a.uvip));
+  webhook.judge = ({ name }) => (name === `${widgets.group}.widgets` ? 'deny' : 'allow');
+  const change = widgets.change(a.uvip, { storage: 'v2' });
+  for (const node of cluster.nodes) {
+    await eventually('a failed publication', () => metric(node, 'uvip_crd_publications_total', { result: 'failed' }));
+    await eventually('the gate to close', () => isClosed(node, widgets));
+    const held = await metric(node, 'uvip_crd_writes_held_total');
+    t.equal((await node.uvip.request(widgets.path('absent'))).status, 404);
+    t.ok((await bystander.apply(node.uvip, node.name)).status < 300);
+    t.equal(await metric(node, 'uvip_crd_writes_held_total'), held, 'reads and other CRDs do not wait');
+    const writes = [
+      widgets.apply(node.uvip, 'held'),
+      node.uvip.request(widgets.path('held'), { method: 'DELETE' }),
+      node.uvip.request(widgets.path('held/status'), { method: 'PUT', body: {} }),
+    ];
+    for (const response of await Promise.all(writes))
+      t.match(response, { status: 503, headers: { 'retry-after': '1' } });
+  }
+  t.match(await uvipWait(a.uvip, widgets), {
+    code: 1,
+    stderr: /a: has published generation 1 .*\n.*b: has published generation 1/,
+  });
+  t.ok(
+    a.sidecar.logs().some(({ msg, err }) => msg === 'cannot publish a storage version' && err.includes(widgets.group)),
+  );
+
+  const waiting = uvipWait(b.uvip, widgets, '90s');
+  webhook.allowAll();
+  confirmed(await change);
+  await accepted(b, widgets, 'held');
+  t.equal(await storedVersion(cluster, widgets, 'held'), 'v2');
+  t.has(await waiting, { code: 0 });
+});
+
+t.test("an identity Lease is deleted under the controller manager's clean-up", async (t) => {
+  const flags = ['--controllers=garbagecollector,storage-version-gc', '--feature-gates=StorageVersionAPI=true'];
+  const manager = cluster.runControllerManager(a.direct, { flags });
+  t.teardown(() => manager.stop());
+  const doomed = new Widgets('doomed');
+  confirmed(await doomed.install(a.uvip));
+  await a.uvip.delete(doomed.crdPath);
+  await eventually(
+    'the StorageVersion to go with its CRD',
+    async () => (await a.direct.request(doomed.storageVersionPath)).status === 404,
+  );
+
+  const repairs = () => metric(b, 'uvip_crd_publications_total', { result: 'written' });
+  const before = await repairs();
+  await eventually("b's entries to be removed and put back", async () => {
+    if ((await repairs()) > before) return true;
+    // The apiserver may make it again before the controller has looked.
+    await a.direct.request(`/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/${idOfB}`, { method: 'DELETE' });
+    return false;
+  });
+  confirmed(await bystander.change(a.uvip, { storage: 'v1' }));
+  await accepted(b, bystander, 'b');
+  t.equal(await storedVersion(cluster, bystander, 'b'), 'v1');
+  await manager.stop();
+  await agreed(bystander, 'v1');
+});
+
+t.test('after a restart under a dead webhook, unchanged CRDs open and a changed one stays shut', async (t) => {
+  const changed = new Widgets('changed');
+  confirmed(await changed.install(a.uvip));
+  await Promise.all([b.sidecar.stop(), b.apiserver.stop()]);
+  await changed.change(a.direct, { storage: 'v2' });
+  t.teardown(() => webhook.allowAll());
+  // An apiserver isn't ready until it has written its own StorageVersions.
+  webhook.judge = ({ userInfo }) => (userInfo.username === 'uvip' ? 'hang up' : 'allow');
+  await Promise.all([b.apiserver.start(), b.sidecar.start()]);
+
+  await eventually('the alert', () => metric(b, 'uvip_crd_gates_unfenced'));
+  await accepted(b, bystander, 'recovery');
+  t.equal((await changed.apply(b.uvip, 'held')).status, 503);
+
+  const manual = readFileSync(join(ROOT, 'docs/crd-gate.md'), 'utf8');
+  const { matchConditions } = parse(/^matchConditions:[^`]*/m.exec(manual)[0]);
+  await a.direct.patch(`${WEBHOOKS}/e2e`, [{ op: 'add', path: '/webhooks/0/matchConditions', value: matchConditions }]);
+  t.comment("the webhook is still dead, and has the manual's exemption");
+  await accepted(b, changed, 'held');
+  t.equal(await storedVersion(cluster, changed, 'held'), 'v2');
+  await eventually('the alert to end', async () => (await metric(b, 'uvip_crd_gates_unfenced')) === 0);
+});
+
+t.test('a change goes through with a warning when a peer has its gate off, is silent, or has no sidecar', async (t) => {
+  const widgets = new Widgets('warned');
+  confirmed(await widgets.install(a.uvip));
+  await Promise.all([
+    a.sidecar.restart({ flags: ['--crd-barrier-timeout=1s'] }),
+    b.sidecar.restart({ flags: ['--crd-write-gate=false'] }),
+  ]);
+  await cluster.converged();
+  t.match(await widgets.change(a.uvip, { storage: 'v2' }), {
+    status: 200,
+    headers: { warning: /b has its write gate off/ },
+  });
+  t.match(await uvipWait(a.uvip, widgets), { code: 1, stderr: /b: has published generation 1/ });
+  t.equal((await widgets.apply(b.uvip, 'ungated')).status, 201);
+
+  await b.sidecar.stop();
+  t.match(await widgets.change(a.uvip, { storage: 'v1' }), {
+    status: 200,
+    headers: { warning: /b has a sidecar that does not answer/ },
+  });
+  t.ok(await metric(a, 'uvip_crd_barrier_timeouts_total', { phase: 'hold' }));
+
+  const c = await cluster.addNode({ version: NEW, flags: [JSON_STORAGE] });
+  await c.apiserver.start();
+  await eventually('a warning about c', async () =>
+    (await widgets.change(a.uvip, {})).headers.warning?.includes('c has no sidecar'),
+  );
+  t.match(await uvipWait(a.uvip, widgets), { code: 1, stderr: /c: has no sidecar/ });
+});

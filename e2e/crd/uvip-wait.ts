@@ -1,0 +1,9 @@
+import { join } from 'node:path';
+import { ROOT, startCommand, type Endpoint } from '../harness/index.ts';
+import type { Widgets } from './widgets.ts';
+
+/** Runs the built `uvip wait`. By default it looks once. */
+export function uvipWait(endpoint: Endpoint, { name }: Widgets, timeout = '0s') {
+  const command = [process.execPath, join(ROOT, 'dist/main.js'), 'wait', `crd/${name}`, `--timeout=${timeout}`];
+  return startCommand(command, { env: { NODE_OPTIONS: '', KUBECONFIG: endpoint.kubeconfig() } }).done;
+}
