@@ -4,7 +4,7 @@ import { SIDECAR_PATH_PREFIX } from '../http/protocol.ts';
 import { hasStatus, type KubeClient } from '../kube/client.ts';
 import { STORAGE_VERSIONS_PATH, type StorageVersion } from '../kube/storage-version.ts';
 import { clientVersion, parseVersion, type ClientVersion } from '../routing/version.ts';
-import { assess, type StorageVersions } from '../status/assessment.ts';
+import { assess, unreplaced, type StorageVersions } from '../status/assessment.ts';
 import { explain } from '../status/explanation.ts';
 import { readRoster } from '../status/roster.ts';
 import { standpoints } from '../status/standpoints.ts';
@@ -92,7 +92,8 @@ async function answer(
     return { yes: data.safe, data, text: assessmentText(data) };
   }
   const question = { method: method.toUpperCase(), target, client: values['client-version'] };
-  const data = explain(question, findings, standpoints(findings, storageVersions.items, reading.sharedKeys));
+  const all = standpoints(findings, storageVersions.items, reading.sharedKeys);
+  const data = explain(question, unreplaced(findings, values.apiservers), all);
   const yes = data.routes.length > 0 && data.routes.every(({ to }) => to.length > 0);
   return { yes, data, text: explanationText(data) };
 }

@@ -44,15 +44,14 @@ export interface Assessment {
   readonly storageVersions: { readonly unknown: string | null; readonly disagreeing: readonly Disagreement[] };
 }
 
-/** `expected` is how many apiservers the operator says there should be. Leases alone can't tell lost from replaced. */
 export function assess(
   findings: readonly Finding[],
   { items, unknown }: StorageVersions,
   expected?: number,
 ): Assessment {
   const all = standpoints(findings, items);
-  const alive = findings.filter((finding) => showsLife(finding, findings));
-  const members = expected !== undefined && alive.length >= expected ? alive : findings;
+  const alive = living(findings);
+  const members = unreplaced(findings, expected);
   const problems = members.flatMap((finding) => problemsOf(finding, members));
   if (members.length === 0) problems.push('kube-system has no Lease of any apiserver');
   if (members.length === 1) problems.push('there is only one apiserver');
@@ -76,14 +75,20 @@ export function assess(
         unavailableWhileDown: unavailableWithout(id, findings, all),
       };
     }),
-    partlyServed: partlyServed(findings),
+    partlyServed: partlyServed(members),
     storageVersions: { unknown, disagreeing: disagreements(items, findings) },
   };
 }
 
-function showsLife({ id, renewed, report }: Finding, findings: readonly Finding[]): boolean {
-  const isInUse = findings.some((other) => other.report?.servers.some((server) => server.id === id && server.healthy));
-  return renewed || report !== undefined || isInUse;
+/** `expected` is how many apiservers the operator says there should be. Leases alone can't tell lost from replaced. */
+export function unreplaced(findings: readonly Finding[], expected: number | undefined): readonly Finding[] {
+  const alive = living(findings);
+  return expected !== undefined && alive.length >= expected ? alive : findings;
+}
+
+function living(findings: readonly Finding[]): Finding[] {
+  const inUse = findings.flatMap(({ report }) => report?.servers ?? []).filter(({ healthy }) => healthy);
+  return findings.filter(({ id, renewed, report }) => renewed || report || inUse.some((server) => server.id === id));
 }
 
 function healthOf(finding: Finding): ServerStatus['health'] {

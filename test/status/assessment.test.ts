@@ -76,6 +76,7 @@ t.test('the expected number tells a replaced server from a lost one', async (t) 
   const found = findings({ a: live, b: live, old: GONE });
   t.equal(assess(found, NO_STORAGE).safe, false);
   t.has(assess(found, NO_STORAGE, 2), { safe: true, apiservers: [{}, {}, { health: 'replaced' }] });
+  t.strictSame(assess(found, NO_STORAGE, 2).partlyServed, []);
   t.has(assess(found, NO_STORAGE, 3), { safe: false, apiservers: [{}, {}, { health: 'silent' }] });
   t.match(assess(findings({ a: NEW, b: NEW }), NO_STORAGE, 3).problems, [/3 apiservers were expected, but 2/]);
   t.equal(assess(findings({ a: NEW, b: NEW, old: GONE }), NO_STORAGE, 2).safe, false, 'sidecars still use it');
