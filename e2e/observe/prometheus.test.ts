@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import t from 'tap';
 import { REASONS } from '../../src/routing/route.ts';
 import { chartFile } from '../chart/helm.ts';
+import { Widgets } from '../crd/widgets.ts';
 import { asVersion } from '../harness/answers.ts';
 import { eventually, Metrics, needs, NEW, ROOT, startCluster, startCommand, systemProgram } from '../harness/index.ts';
 import { ALERT_CASES } from './alert-cases.ts';
@@ -63,16 +64,7 @@ t.test('a healthy control plane raises no alert but that of its two versions', a
 });
 
 t.test('after some traffic and a fault', async (t) => {
-  const schema = { openAPIV3Schema: { type: 'object' } };
-  await a.uvip.create('/apis/apiextensions.k8s.io/v1/customresourcedefinitions', {
-    metadata: { name: 'widgets.example.com' },
-    spec: {
-      group: 'example.com',
-      scope: 'Cluster',
-      names: { kind: 'Widget', plural: 'widgets' },
-      versions: [{ name: 'v1', served: true, storage: true, schema }],
-    },
-  });
+  t.equal((await new Widgets('observed').install(a.uvip)).status, 201);
   await a.uvip.get('/api/v1/namespaces', asVersion(NEW));
   await a.uvip.request('/api/v1/namespaces', asVersion('nonsense'));
   // This closes the gate on b.
