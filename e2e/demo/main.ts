@@ -1,5 +1,6 @@
 // `npm run demo`: a real control plane in mid-upgrade, asked the same things directly and through uvip.
 import { parseArgs } from 'node:util';
+import { crdStory } from '../crd/demo-story.ts';
 import { Cluster, kubernetesTool, NEW, NEW_SERVER, OLD, OLD_SERVER } from '../harness/index.ts';
 import { garbageCollectorStory } from './garbage-collector.ts';
 import { newApiStory } from './new-api.ts';
@@ -8,7 +9,7 @@ import { oldApiStory } from './old-api.ts';
 import { outageStory } from './outage.ts';
 import { heading, say, type Stage } from './stage.ts';
 
-const STORIES = [newApiStory, oldApiStory, newFieldStory, garbageCollectorStory, outageStory];
+const STORIES = [newApiStory, oldApiStory, newFieldStory, garbageCollectorStory, crdStory, outageStory];
 
 function parseOptions() {
   try {
