@@ -44,6 +44,8 @@ export function toHeaderList(raw: readonly (string | Buffer)[]): string[] {
 
 /** As much as the apiserver takes. */
 export const MAX_HEADER_BYTES = 2 ** 20 + 4096;
+/** HTTP/2 counts 32 bytes for each line, so the size is what binds. */
+export const MAX_HTTP2_HEADER_LINES = MAX_HEADER_BYTES / 32;
 
 // Headers that `Connection` names are not dropped as well: the apiserver honours them, `Impersonate-User` included.
 const CONNECTION_HEADERS = new Set([

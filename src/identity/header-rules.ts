@@ -22,7 +22,8 @@ export interface HeaderRules {
   /** The names that uvip itself uses. */
   readonly send: { username: string; uid: string; group: string; extraPrefix: string };
   carriesIdentity(name: string): boolean;
-  allowsProxy(commonName: string): boolean;
+  /** Undefined if that depends on settings that haven't been read. */
+  allowsProxy(commonName: string): boolean | undefined;
 }
 
 export function headerRules(flags: RequestHeaderSettings, published?: RequestHeaderSettings): HeaderRules {
@@ -45,7 +46,8 @@ export function headerRules(flags: RequestHeaderSettings, published?: RequestHea
     usernameHeaders: [...new Set([...honoured('username'), send.username])],
     send,
     carriesIdentity: (name) => names.has(name) || prefixes.some((prefix) => name.startsWith(prefix)),
-    allowsProxy: (commonName) => allowLists.every((list) => list.includes(commonName)),
+    allowsProxy: (commonName) =>
+      published || allowLists.length > 0 ? allowLists.every((list) => list.includes(commonName)) : undefined,
   };
 }
 

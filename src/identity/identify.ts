@@ -1,4 +1,5 @@
 /** Who a request is from, decided in the apiserver's own order: front proxy, certificate, token, anonymous. */
+import type { X509Certificate } from 'node:crypto';
 import type { Certificates } from '../credentials/pem.ts';
 import { firstHeader, headerValues, type HeaderList } from '../http/headers.ts';
 import { Refusal } from '../kube/status.ts';
@@ -16,25 +17,27 @@ export interface Trust {
   readonly clientCa: Certificates;
   readonly frontProxyCa: Certificates;
   readonly rules: HeaderRules;
+  /** uvip's own front-proxy certificate. */
+  readonly proxyLeaf: X509Certificate;
 }
 
 const ANONYMOUS: Identity = { kind: 'anonymous' };
-const WEBSOCKET_TOKEN = /(?:^|,)\s*base64url\.bearer\.authorization\.k8s\.io\.([^\s,]+)/;
+const WEBSOCKET_TOKEN = /(?:^|,)[ \t]*base64url\.bearer\.authorization\.k8s\.io\.([\w-]+)/;
 
 /** Throws a Refusal where the identity couldn't be passed on exactly. */
 export function identify(
   request: { readonly headers: HeaderList; readonly upgrade: string | undefined },
   certificate: ClientCertificate | undefined,
-  { clientCa, frontProxyCa, rules }: Trust,
+  trust: Trust,
 ): Identity {
+  const { clientCa, frontProxyCa, rules } = trust;
   const { headers, upgrade } = request;
   refuseOuterSpaces(headers, (name) => name.startsWith('impersonate-'));
 
   if (certificate) {
     const now = Date.now();
     const { subject } = certificate;
-    const user =
-      certificate.chainsTo(frontProxyCa, now) && rules.allowsProxy(subject.commonName) && namedUser(headers, rules);
+    const user = certificate.chainsTo(frontProxyCa, now) && proxiedUser(headers, subject, trust);
     if (user) {
       refuseOuterSpaces(headers, (name) => rules.carriesIdentity(name));
       return { kind: 'front-proxy', user };
@@ -59,6 +62,25 @@ export function needsVouching({ kind }: Identity): boolean {
 
 export function unauthorized(cause: string): Refusal {
   return new Refusal(401, 'unauthorized', cause);
+}
+
+/** The user that the holder of a certificate from the front-proxy CA speaks for, if it may speak for one. */
+function proxiedUser(headers: HeaderList, subject: Subject, { rules, proxyLeaf }: Trust): string | undefined {
+  const user = namedUser(headers, rules);
+  if (rules.complete) return rules.allowsProxy(subject.commonName) ? user : undefined;
+
+  // With one CA for both roles, any client's certificate gets here. Only uvip's own name is known to be a proxy's.
+  const allowed = rules.allowsProxy(subject.commonName) ?? (isSameName(subject, proxyLeaf) || undefined);
+  if (allowed && user) return user;
+  // A proxy may be naming its user in a header that uvip doesn't know yet. It must not run as itself instead.
+  if (allowed || (allowed === undefined && user)) {
+    throw new Refusal(503, 'not-synced', "the apiservers' front-proxy settings haven't been read yet; try again");
+  }
+  return undefined;
+}
+
+function isSameName({ commonName }: Subject, certificate: X509Certificate): boolean {
+  return commonName !== '' && commonName === certificate.toLegacyObject().subject.CN;
 }
 
 function namedUser(headers: HeaderList, rules: HeaderRules): string | undefined {

@@ -1,7 +1,13 @@
 import type { ServerHttp2Session } from 'node:http2';
+import type { Socket } from 'node:net';
 import type { TLSSocket } from 'node:tls';
 import { ClientCertificate } from '../identity/client-certificate.ts';
 import type { ChannelOwner } from '../upstream/link.ts';
+
+/** An IPv4 address is in its usual form, on a dual-stack listener too. */
+export function clientAddress({ remoteAddress = '' }: Socket): string {
+  return remoteAddress.replace(/^::ffff:(?=\d+\.)/, '');
+}
 
 /** One client's connection. */
 export class Connection implements ChannelOwner {
@@ -12,7 +18,9 @@ export class Connection implements ChannelOwner {
   session: ServerHttp2Session | undefined;
   /** Requests that are open on it. */
   open = 0;
-  /** How many of those have a shared upstream connection. */
+  /** When the last of them ended. One that is still sending its first headers counts as idle. */
+  idleSince = performance.now();
+  /** How many of them have an HTTP/1.1 upstream connection. */
   sharing = 0;
   /** Bytes of their bodies that uvip holds. */
   heldBytes = 0;
@@ -23,7 +31,7 @@ export class Connection implements ChannelOwner {
 
   constructor(socket: TLSSocket) {
     this.socket = socket;
-    this.address = (socket.remoteAddress ?? '').replace(/^::ffff:(?=\d+\.)/, '');
+    this.address = clientAddress(socket);
     this.certificate = ClientCertificate.of(socket);
   }
 
@@ -46,7 +54,8 @@ export class Connection implements ChannelOwner {
   }
 
   destroy(): void {
-    this.session?.destroy();
+    // With an error, or its streams would be reset with NO_ERROR, and half a response could pass for a whole one.
+    this.session?.destroy(new Error('the connection was dropped'));
     this.socket.destroy();
   }
 }

@@ -7,8 +7,6 @@ export const SWEEP_INTERVAL_MS = 30_000;
 /** The open client connections: which are idle, which are dead, and which gives way when there are too many. */
 export class Connections {
   readonly #all = new Set<Connection>();
-  /** When each fell idle, the longest idle first. One that is still sending its headers counts as idle. */
-  readonly #idle = new Map<Connection, number>();
   readonly #awaitingPing = new WeakSet<Connection>();
 
   get size(): number {
@@ -17,46 +15,34 @@ export class Connections {
 
   add(connection: Connection): void {
     this.#all.add(connection);
-    this.#idle.set(connection, performance.now());
-    connection.onClose(() => this.#remove(connection));
+    connection.onClose(() => this.#all.delete(connection));
   }
 
   requestOpened(connection: Connection): void {
-    if (connection.open++ === 0) this.#idle.delete(connection);
+    connection.open++;
   }
 
   requestClosed(connection: Connection): void {
     if (--connection.open > 0 || !this.#all.has(connection)) return;
-    this.#idle.set(connection, performance.now());
+    connection.idleSince = performance.now();
     if (connection.retiring) connection.retire();
   }
 
-  /** False if all are busy. */
-  evictIdlest(): boolean {
-    const [idlest] = this.#idle.keys();
+  /** A newcomer's own address gives way first, so that a flood displaces itself. False if all are busy. */
+  evictIdlest(newcomer: string): boolean {
+    const idlest = this.#idlest(newcomer) ?? this.#idlest();
     if (!idlest) return false;
-    this.#remove(idlest);
+    this.#all.delete(idlest);
     idlest.destroy();
     return true;
   }
 
   /** Call it every SWEEP_INTERVAL_MS. */
   sweep(now: number): void {
-    for (const [connection, since] of this.#idle) {
-      if (now - since < IDLE_TIMEOUT_MS) break;
-      if (connection.retiring) connection.destroy();
-      else connection.retire();
-    }
-    // A client that stalls and then dies sends no FIN. After a GOAWAY Node sends no PING, and TCP keep-alive must do.
     for (const connection of this.#all) {
-      const { session } = connection;
-      if (!session || session.closed || session.destroyed) continue;
-      if (this.#awaitingPing.has(connection)) {
-        connection.destroy();
-      } else {
-        this.#awaitingPing.add(connection);
-        session.ping(() => this.#awaitingPing.delete(connection));
-      }
+      if (connection.open > 0 || now - connection.idleSince < IDLE_TIMEOUT_MS) this.#ping(connection);
+      else if (connection.retiring) connection.destroy();
+      else connection.retire();
     }
   }
 
@@ -68,8 +54,24 @@ export class Connections {
     for (const connection of this.#all) connection.destroy();
   }
 
-  #remove(connection: Connection): void {
-    this.#all.delete(connection);
-    this.#idle.delete(connection);
+  /** A client that stalls and then dies sends no FIN, and Node can miss a reset that comes while it is writing. */
+  #ping(connection: Connection): void {
+    const { session } = connection;
+    if (!session || session.destroyed) return;
+    if (this.#awaitingPing.has(connection)) return connection.destroy();
+    this.#awaitingPing.add(connection);
+    const answered = () => this.#awaitingPing.delete(connection);
+    // After a GOAWAY Node sends no PING, but empty SETTINGS are acknowledged like one.
+    if (session.closed) session.settings({}, answered);
+    else session.ping(answered);
+  }
+
+  #idlest(address?: string): Connection | undefined {
+    let idlest: Connection | undefined;
+    for (const connection of this.#all) {
+      if (connection.open > 0 || (address !== undefined && connection.address !== address)) continue;
+      if (!idlest || connection.idleSince < idlest.idleSince) idlest = connection;
+    }
+    return idlest;
   }
 }

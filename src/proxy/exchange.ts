@@ -29,6 +29,7 @@ export interface Exchange {
 }
 
 const EMPTY = Buffer.alloc(0);
+const LINGER_MS = 1000;
 
 const isForwarded = (name: string) => isEndToEnd(name) && name !== 'host' && name !== 'expect';
 const isNotLength = (name: string) => name !== 'content-length';
@@ -154,10 +155,15 @@ function withLength({ status, headers, body }: Reply, method: string): HeaderLis
   return lines;
 }
 
-/** The answer came first. The client learns that it may stop sending, and the stream can close. */
+/**
+ * The answer came first. The client learns that it may stop sending, and the stream can close. Not at once: nghttp2
+ * counts data that crosses a reset as an attack, and by then most clients have stopped by themselves.
+ */
 function refuseRestOfBody(stream: ServerHttp2Stream): void {
   stream.on('data', ignore).resume();
-  if (!stream.readableEnded) setImmediate(() => stream.close());
+  if (stream.readableEnded) return;
+  const timer = setTimeout(() => stream.close(), LINGER_MS);
+  stream.once('close', () => clearTimeout(timer));
 }
 
 function destroyStream(this: ServerHttp2Stream): void {

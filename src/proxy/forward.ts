@@ -6,7 +6,7 @@ import type { Reply, SendAsCaller, Variation } from '../http/reply.ts';
 import type { HeaderRules } from '../identity/header-rules.ts';
 import { vouchedHeaders } from '../identity/vouch.ts';
 import { isLongRunning } from '../kube/request-info.ts';
-import { warningValue } from '../kube/status.ts';
+import { Refusal, warningValue } from '../kube/status.ts';
 import type { Route } from '../routing/route.ts';
 import type { Outgoing } from '../upstream/transfer.ts';
 import { Relay, TransferFailure, type RelayOptions, type Streamed } from './relay.ts';
@@ -26,6 +26,8 @@ export interface ForwardOptions extends Pick<RelayOptions, 'outlivesClient' | 'o
 
 /** Beyond this, a client's requests use HTTP/2 connections of its own, so it can't use up uvip's sockets. */
 const SHARED_PER_CLIENT = 8;
+/** Those that can't use HTTP/2 take a socket each, up to the apiserver's own limit of streams on a connection. */
+const SOCKETS_PER_CLIENT = 100;
 /** nghttp2 drops the whole connection over one very large header. */
 const HTTP2_HEADER_BYTES = 32 * 1024;
 
@@ -36,14 +38,18 @@ export function forward(attempt: Attempt, options: ForwardOptions = {}): Promise
 }
 
 export function sendAsCaller(attempt: Attempt): SendAsCaller {
+  let mayBeApplied = false;
   return async (variation = {}) => {
     const { harmless = false } = variation;
     const { method } = attempt.request.exchange;
     const outgoing = outgoingFor(attempt, { method: method === 'HEAD' ? 'GET' : method, ...variation });
     try {
-      return (await transmit(attempt, outgoing, 'whole', { outlivesClient: () => !harmless })) as Reply;
+      const reply = await transmit(attempt, outgoing, 'whole', { outlivesClient: () => !harmless });
+      mayBeApplied ||= !harmless;
+      return reply as Reply;
     } catch (error) {
-      if (harmless && error instanceof TransferFailure) error.sent = false;
+      // A retry starts the whole request again, so an earlier call that wrote rules one out.
+      if (error instanceof TransferFailure) error.sent = mayBeApplied || (error.sent && !harmless);
       throw error;
     }
   };
@@ -91,11 +97,15 @@ async function transmit(
   const { connection } = exchange;
   const { upstream } = monitor;
   if (exchange.closed) throw new TransferFailure(new Error('the client has left'), false);
+  const shares = !ownsChannel(request, outgoing);
+  if (shares && connection.sharing >= SOCKETS_PER_CLIENT) {
+    connection.retire();
+    throw new Refusal(429, 'too-many-streams', 'too many such requests are open on this connection; use another');
+  }
 
   const onSent = () => void (request.sentAt = performance.now());
   const relay = new Relay(exchange, { hold, extraHeaders: routeHeaders(route), outlivesClient, onHead, onSent });
   onRelay?.(relay);
-  const shares = !ownsChannel(request, outgoing);
   if (shares) connection.sharing++;
   if (request.isRead) upstream.waitingReads.add(relay);
   try {
@@ -112,6 +122,10 @@ async function transmit(
     upstream.lastAnswerAt = performance.now();
     streaming = 'relay' in answer;
     return answer;
+  } catch (error) {
+    // The apiserver closes an HTTP/2 connection after an anonymous request or a 401, so the next would fare no better.
+    if (!shares && error instanceof TransferFailure && !error.sent) request.turnedAway = true;
+    throw error;
   } finally {
     upstream.waitingReads.delete(relay);
     if (shares && streaming) exchange.onClose(() => connection.sharing--);
@@ -119,8 +133,9 @@ async function transmit(
   }
 }
 
-function ownsChannel({ exchange: { connection } }: ApiRequest, { headers, body, longRunning }: Outgoing): boolean {
-  if (!connection.session) return false;
+function ownsChannel(request: ApiRequest, { headers, body, longRunning }: Outgoing): boolean {
+  const { connection } = request.exchange;
+  if (!connection.session || request.turnedAway) return false;
   const streamsBody = body !== undefined && !Buffer.isBuffer(body);
   if (!longRunning && !streamsBody && connection.sharing < SHARED_PER_CLIENT) return false;
   return headers.reduce((bytes, text) => bytes + text.length, 0) < HTTP2_HEADER_BYTES;

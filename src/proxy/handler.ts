@@ -1,6 +1,13 @@
 import type { Credentials } from '../credentials/credentials.ts';
 import { firstHeader } from '../http/headers.ts';
-import { EXPECT_HEADER, OTHER_SIDECAR, SIDECAR_HEADER, SIDECAR_PATH_PREFIX, SIDECAR_USER } from '../http/protocol.ts';
+import {
+  EXPECT_HEADER,
+  HOP_HEADER,
+  OTHER_SIDECAR,
+  SIDECAR_HEADER,
+  SIDECAR_PATH_PREFIX,
+  SIDECAR_USER,
+} from '../http/protocol.ts';
 import type { Reply } from '../http/reply.ts';
 import { identify } from '../identity/identify.ts';
 import { isLongRunning } from '../kube/request-info.ts';
@@ -45,14 +52,15 @@ export class Handler {
     let refusal: Refusal | undefined;
     traffic.requests++;
     try {
+      // Peers are taking their own first look, and must not wait for ours.
+      if (this.startingUp && firstHeader(exchange.headers, HOP_HEADER) !== 'true') await this.startingUp;
       const trust = {
         clientCa: credentials.clientCa.current,
         frontProxyCa: credentials.frontProxyCa.current,
         rules: rules.current,
+        proxyLeaf: credentials.proxyPair.current.leaf,
       };
       request = inspect(exchange, identify(exchange, exchange.connection.certificate, trust));
-      // Peers are taking their own first look, and must not wait for ours.
-      if (this.startingUp && !request.hopped) await this.startingUp;
       if (exchange.body) await this.#prefetchBody(request, new RequestBody(exchange, exchange.body, this.#budget));
       answer = await (this.#answerItself(request) ?? this.#dispatcher.dispatch(request));
     } catch (error) {

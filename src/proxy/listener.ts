@@ -2,14 +2,14 @@ import { once } from 'node:events';
 import { ServerResponse, type IncomingMessage } from 'node:http';
 import { performServerHandshake } from 'node:http2';
 import { createServer, type Server, type ServerOptions } from 'node:https';
-import type { Socket } from 'node:net';
+import type { AddressInfo, Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
 import type { Credentials } from '../credentials/credentials.ts';
 import type { HostPort } from '../http/address.ts';
-import { MAX_HEADER_BYTES } from '../http/headers.ts';
+import { MAX_HEADER_BYTES, MAX_HTTP2_HEADER_LINES } from '../http/headers.ts';
 import { Trouble, type Logger } from '../telemetry/log.ts';
-import { Connection } from './connection.ts';
+import { clientAddress, Connection } from './connection.ts';
 import { Connections, IDLE_TIMEOUT_MS, SWEEP_INTERVAL_MS } from './connections.ts';
 import { hasBody, http1Exchange, http2Exchange, type Exchange } from './exchange.ts';
 import { tlsSettings, type TlsPolicy, type TlsSettings } from './tls-settings.ts';
@@ -27,7 +27,6 @@ export interface ListenerOptions {
 
 /** The apiserver's, for the TLS handshake and for HTTP/1.1 headers. */
 const HEADER_TIMEOUT_MS = 32_000;
-const MAX_HTTP2_HEADERS = 16_384;
 /** HTTP/1.1 requests sent ahead on one connection. */
 const MAX_PIPELINED = 100;
 const STREAM_WINDOW_BYTES = 256 * 1024;
@@ -69,7 +68,8 @@ export class Listener {
     server.on('upgrade', (request, _socket, head) => this.#onUpgrade(request, head));
   }
 
-  async listen(): Promise<void> {
+  /** Resolves to the port. */
+  async listen(): Promise<number> {
     const { credentials, tls, address, log } = this.#options;
     await once(this.#server.listen({ ...address, backlog: 4096 }), 'listening');
     this.#server.on('error', (error) => log.warn({ err: error }, 'cannot accept a connection'));
@@ -78,6 +78,7 @@ export class Listener {
       this.#tls = tlsSettings(credentials, tls, address.host);
       this.#server.setSecureContext(this.#tls.options);
     });
+    return (this.#server.address() as AddressInfo).port;
   }
 
   /** Takes no more connections, and asks each client to leave once its open requests are done. */
@@ -116,7 +117,7 @@ export class Listener {
   }
 
   #admit(socket: Socket): void {
-    if (this.connections.size + this.#handshaking.size >= this.#options.maxConnections && !this.#makeRoom()) {
+    if (this.connections.size + this.#handshaking.size >= this.#options.maxConnections && !this.#makeRoom(socket)) {
       this.#full.report('--max-connections is reached, and none is idle');
       socket.destroy();
       return;
@@ -128,8 +129,9 @@ export class Listener {
   }
 
   /** Takes from the larger crowd, so that neither silent sockets nor idle connections can lock others out. */
-  #makeRoom(): boolean {
-    if (this.#handshaking.size <= this.connections.size && this.connections.evictIdlest()) return true;
+  #makeRoom(newcomer: Socket): boolean {
+    const { connections } = this;
+    if (this.#handshaking.size <= connections.size && connections.evictIdlest(clientAddress(newcomer))) return true;
     const [oldest] = this.#handshaking;
     if (!oldest) return false;
     this.#handshaking.delete(oldest[0]);
@@ -162,7 +164,7 @@ export class Listener {
         // nghttp2 takes only a few CONTINUATION frames, so large headers need large frames.
         maxFrameSize: 256 * 1024,
       },
-      maxHeaderListPairs: MAX_HTTP2_HEADERS,
+      maxHeaderListPairs: MAX_HTTP2_HEADER_LINES,
       maxSendHeaderBlockLength: MAX_HEADER_BYTES,
       // Flow control bounds memory. Node's own count never forgets what cancelled streams had queued.
       maxSessionMemory: 2 ** 20,
@@ -180,7 +182,7 @@ export class Listener {
     session.setLocalWindowSize(SESSION_WINDOW_BYTES);
     session.on('stream', (stream, fields, _flags, raw: string[]) => {
       if (stream.destroyed) return void stream.on('error', () => {});
-      this.#dispatch(http2Exchange(connection, stream, fields, raw));
+      this.#options.handle(this.#count(http2Exchange(connection, stream, fields, raw)));
       if (goawayChance > 0 && Math.random() < goawayChance) connection.retire();
     });
   }
@@ -188,7 +190,10 @@ export class Listener {
   #onHttp1(request: IncomingMessage, response: ServerResponse, upgrade?: string): void {
     const connection = this.#http1.get(request.socket);
     if (!connection || connection.open >= MAX_PIPELINED) return void request.socket.destroy();
-    this.#dispatch(http1Exchange(connection, request, response, upgrade));
+    const exchange = this.#count(http1Exchange(connection, request, response, upgrade));
+    // A pipelined request waits its turn: it may depend on the one before, and the connection may close after that one.
+    if (response.socket) this.#options.handle(exchange);
+    else response.once('socket', () => this.#options.handle(exchange));
   }
 
   /** Nothing more is read from the client until the server has agreed. After a refusal, the connection closes. */
@@ -203,11 +208,11 @@ export class Listener {
     this.#onHttp1(request, response, request.headers.upgrade);
   }
 
-  #dispatch(exchange: Exchange): void {
+  #count(exchange: Exchange): Exchange {
     const { connection } = exchange;
     this.connections.requestOpened(connection);
     exchange.onClose(() => this.connections.requestClosed(connection));
-    this.#options.handle(exchange);
+    return exchange;
   }
 }
 

@@ -17,6 +17,8 @@ export interface ApiRequest extends Need {
   /** It changes nothing, so it may be sent twice. An upgrade is no read: exec comes as a GET too. */
   readonly isRead: boolean;
   body: RequestBody | undefined;
+  /** An HTTP/2 connection to a server has turned it away. */
+  turnedAway: boolean;
   /** Its latest route. */
   route: Route | undefined;
   /** When it could first have been sent on, and when it last was. */
@@ -25,6 +27,7 @@ export interface ApiRequest extends Need {
 }
 
 const TARGET = /^\/[!-~\x80-\xff]*$/;
+const BROKEN_ESCAPE = /^[^?]*%(?![0-9a-f]{2})/i;
 
 /** Throws a Refusal if the request makes no sense. */
 export function inspect(exchange: Exchange, identity: Identity): ApiRequest {
@@ -32,6 +35,8 @@ export function inspect(exchange: Exchange, identity: Identity): ApiRequest {
   if (!TARGET.test(target) || method === 'CONNECT') {
     throw new Refusal(400, 'bad-request', "the request's target must be a path, without spaces or control characters");
   }
+  // Over HTTP/2 the apiserver would reset the stream, which looks like a failure of the server.
+  if (BROKEN_ESCAPE.test(target)) throw new Refusal(400, 'bad-request', "the request's path has a broken % escape");
   let stated: string | undefined;
   let userAgent: string | undefined;
   let hopped = false;
@@ -56,6 +61,7 @@ export function inspect(exchange: Exchange, identity: Identity): ApiRequest {
     ownView: document !== undefined && asksForOwnView(firstHeader(headers, 'accept')),
     vouched: needsVouching(identity),
     body: undefined,
+    turnedAway: false,
     route: undefined,
     readyAt: performance.now(),
     sentAt: undefined,

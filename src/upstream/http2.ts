@@ -1,18 +1,19 @@
 import { connect, constants, type ClientHttp2Session, type ClientHttp2Stream } from 'node:http2';
 import { pipeline } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
-import { filterHeaders, isEndToEnd, MAX_HEADER_BYTES } from '../http/headers.ts';
+import { filterHeaders, isEndToEnd, MAX_HEADER_BYTES, MAX_HTTP2_HEADER_LINES } from '../http/headers.ts';
+import { Canceller } from './canceller.ts';
 import type { Outgoing, Receiver, Transfer } from './transfer.ts';
 
 /** The apiserver's default. A stream beyond a server's limit would queue behind watches that never end. */
 const MAX_STREAMS = 100;
 const STREAM_WINDOW_BYTES = 256 * 1024;
 const SESSION_WINDOW_BYTES = 16 * 2 ** 20;
-const PING_INTERVAL_MS = 9000;
-const SETTLE_MS = 300;
+const CHECK_INTERVAL_MS = 9000;
 
 /** An HTTP/2 connection to a server. It carries one client's streams only, so that client alone can break it. */
 export class Http2Channel {
+  readonly canceller: Canceller;
   readonly #session: ClientHttp2Session;
   readonly #transfers = new Set<Http2Transfer>();
   /** Whether anything has come from the server since the last check. */
@@ -24,7 +25,8 @@ export class Http2Channel {
     const options = {
       createConnection: () => socket,
       settings: { enablePush: false, initialWindowSize: STREAM_WINDOW_BYTES, maxHeaderListSize: MAX_HEADER_BYTES },
-      maxHeaderListPairs: 16_384,
+      maxHeaderListPairs: MAX_HTTP2_HEADER_LINES,
+      maxSendHeaderBlockLength: MAX_HEADER_BYTES,
       // Flow control bounds memory. Node's own count never forgets what cancelled streams had queued.
       maxSessionMemory: 2 ** 20,
       strictSingleValueFields: false,
@@ -32,8 +34,12 @@ export class Http2Channel {
     };
     const session = connect(origin, options);
     this.#session = session;
-    const timer = setInterval(() => this.#check(), PING_INTERVAL_MS).unref();
+    this.canceller = new Canceller(session, STREAM_WINDOW_BYTES);
+    const timer = setInterval(() => this.#check(), CHECK_INTERVAL_MS).unref();
     session.once('connect', () => session.destroyed || session.setLocalWindowSize(SESSION_WINDOW_BYTES));
+    // Node is about to destroy every stream, with whatever a slow reader hasn't taken yet.
+    const salvage = () => this.#transfers.forEach((transfer) => transfer.salvage());
+    socket.prependListener('error', salvage).prependListener('close', salvage);
     // Each stream gets the error too.
     session.on('error', () => {});
     session.once('close', () => {
@@ -74,19 +80,16 @@ export class Http2Channel {
     if (this.#closing && this.#transfers.size === 0) this.#session.destroy();
   }
 
-  /** nghttp2 can stop a session without telling Node, and a dead peer is silent too. Only a PING shows either. */
+  /** nghttp2 can stop a session without telling Node, and a dead peer is silent too. Only asking shows either. */
   #check(): void {
     const session = this.#session;
     if (session.destroyed) return;
     if (!this.heard) return session.destroy(new Error('the HTTP/2 connection has stopped answering'));
     if (this.#transfers.size === 0 && !this.#used) return session.destroy();
     this.#used = false;
-    // After a GOAWAY, Node sends no PING.
-    if (session.closed) return;
     this.heard = false;
-    session.ping((error) => {
-      if (!error || session.closed) this.heard = true;
-    });
+    // Empty SETTINGS are acknowledged like a PING, which Node won't send after a GOAWAY.
+    session.settings({}, () => (this.heard = true));
   }
 }
 
@@ -102,7 +105,6 @@ class Http2Transfer implements Transfer {
   readonly #stream: ClientHttp2Stream;
   #receiver: Receiver | undefined;
   #answered = false;
-  #lastDataAt = -Infinity;
 
   constructor(channel: Http2Channel, stream: ClientHttp2Stream, receiver: Receiver) {
     this.#channel = channel;
@@ -125,30 +127,25 @@ class Http2Transfer implements Transfer {
     if (this.#receiver) this.#stream.resume();
   }
 
-  /**
-   * nghttp2 counts each frame that arrives for a cancelled stream as an attack, and soon stops the whole session.
-   * So a busy stream is first left to run into its flow-control window, after which nothing is on the way.
-   */
   abort(): void {
-    if (!this.#finish()) return;
-    const cancel = () => this.#stream.destroy(new Error('cancelled'));
-    if (performance.now() - this.#lastDataAt > SETTLE_MS) {
-      cancel();
-    } else {
-      this.#stream.pause();
-      setTimeout(cancel, SETTLE_MS).unref();
-    }
+    if (this.#finish()) this.#channel.canceller.cancel(this.#stream);
+  }
+
+  /** Hands over the rest of a response that has arrived whole. */
+  salvage(): void {
+    const stream = this.#stream;
+    if (!stream.closed || stream.destroyed) return;
+    while (stream.read() !== null);
+    this.#onEnd();
   }
 
   #onResponse(status: number, raw: string[]): void {
     this.#answered = true;
     this.#channel.heard = true;
-    this.#lastDataAt = performance.now();
     this.#receiver?.onHead(status, filterHeaders(raw, isEndToEnd));
   }
 
   #onData(chunk: Buffer): void {
-    this.#lastDataAt = performance.now();
     if (this.#receiver?.onData(chunk) === false) this.#stream.pause();
   }
 

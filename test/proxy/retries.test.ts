@@ -1,0 +1,82 @@
+import { constants } from 'node:http2';
+import { PassThrough } from 'node:stream';
+import t from 'tap';
+import { bodyOf, cutOff, onEveryRoute, PODS, startRig, until } from './rig.ts';
+
+const CRDS = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
+
+onEveryRoute(t, 'a write whose answer is lost gets 502, and is sent once', async (t, { apiserver }, client) => {
+  const faults: Record<string, typeof apiserver.serve> = {
+    'no answer': (request) => cutOff(request),
+    'half an answer': (request, response) => response.writeHead(201).write('{', () => cutOff(request)),
+  };
+  for (const [fault, fail] of Object.entries(faults)) {
+    apiserver.serve = async (request, response) => (await bodyOf(request), fail(request, response));
+    for (const method of ['POST', 'PUT', 'PATCH', 'DELETE']) {
+      apiserver.seen.length = 0;
+      const answer = await client.request(`${PODS}/p`, { method, body: {} }).catch(() => undefined);
+      // Under load, half an answer may have begun to stream, and then the client sees it break off.
+      if (answer || fault === 'no answer') t.same([answer?.status, answer?.headers['retry-after']], [502, undefined]);
+      t.equal(apiserver.seen.length, 1, `${method}, ${fault}`);
+    }
+  }
+});
+
+onEveryRoute(t, 'a streamed write is never sent again', async (t, { apiserver }, client) => {
+  apiserver.serve = (request) => request.once('data', () => cutOff(request));
+  const body = new PassThrough();
+  body.write('{');
+  const { status, headers } = await client.request(PODS, { method: 'POST', body });
+  t.same([status, headers['retry-after'], apiserver.seen.length], [502, undefined, 1]);
+});
+
+onEveryRoute(t, 'a read is tried again, but not for ever', async (t, { apiserver }, client) => {
+  apiserver.serve = (request, response) => (apiserver.seen.length === 1 ? cutOff(request) : response.end('ok'));
+  t.equal((await client.request(PODS)).text, 'ok');
+  apiserver.serve = cutOff;
+  t.match(await client.request(PODS), { status: 503, headers: { 'retry-after': '1' } });
+  t.equal(apiserver.seen.length, 4);
+});
+
+onEveryRoute(t, 'a write that reached no server may be repeated', async (t, { apiserver }, client) => {
+  apiserver.server.close();
+  t.match(await client.request(PODS, { method: 'POST', body: {} }), { status: 503, headers: { 'retry-after': '1' } });
+});
+
+t.test('a server that refuses HTTP/2 streams, as after a 401, still gets each request once', async (t) => {
+  const { apiserver, client } = await startRig(t);
+  const busy = await client('busy HTTP/2');
+  const applied: string[] = [];
+  apiserver.serve = async (request, response) => {
+    if (request.stream) return request.stream.close(constants.NGHTTP2_REFUSED_STREAM);
+    applied.push(String(await bodyOf(request)));
+    response.writeHead(201).end();
+  };
+  t.equal((await busy.request(PODS, { method: 'POST', body: 'once' })).status, 201);
+  t.same(applied, ['once']);
+});
+
+onEveryRoute(t, 'a gated write counts until it is answered, though its client left', async (t, rig, client) => {
+  const outcomes: unknown[] = [];
+  rig.gate.admit = () => ({ release: (outcome: unknown) => outcomes.push(outcome) });
+  const arrived = Promise.withResolvers<any>();
+  rig.apiserver.serve = async (request, response) => (await bodyOf(request), arrived.resolve(response));
+  const leave = new AbortController();
+  client.request('/apis/example.com/v1/things', { method: 'POST', body: {}, signal: leave.signal }).catch(() => {});
+  const response = await arrived.promise;
+  leave.abort();
+  client.http2?.destroy();
+  await until('uvip to see the client leave', () => rig.listener.connections.size === 0);
+  t.same(outcomes, []);
+  response.writeHead(201).end();
+  await until('the release', () => outcomes.length > 0);
+  t.same(outcomes, [{ status: 201 }]);
+});
+
+t.test('a CRD change is not repeated when a read after it fails', async (t) => {
+  const rig = await startRig(t);
+  rig.gate.changeCrd = async ({ send }: any) => (await send(), send({ method: 'GET', harmless: true }));
+  rig.apiserver.serve = (request, response) => (request.method === 'GET' ? cutOff(request) : response.end());
+  const { status } = await (await rig.client('HTTP/1.1')).request(CRDS, { method: 'POST', body: {} });
+  t.same([status, rig.apiserver.seen.map(({ method }) => method)], [502, ['POST', 'GET']]);
+});
