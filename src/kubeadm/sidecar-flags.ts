@@ -46,9 +46,10 @@ export interface SidecarFlags {
 
 /** Throws if `uvip serve` would refuse the result: better here than in a crash loop on the node. */
 export function sidecarFlags(apiserver: Apiserver, placement: Placement, extra: readonly string[]): SidecarFlags {
-  const copied = COPIED.flatMap((name) =>
-    (apiserver.flags.get(name) ?? []).filter((value) => !UNSET.test(value)).map((value) => `--${name}=${value}`),
-  );
+  const copied = COPIED.flatMap((name) => {
+    const values = apiserver.flags.get(name) ?? [];
+    return UNSET.test(values.at(-1) ?? '') ? [] : values.map((value) => `--${name}=${value}`);
+  });
   const args = [
     `--kubeconfig=${KUBECONFIG}`,
     `--bind-address=${placement.bindAddress}`,

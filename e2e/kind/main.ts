@@ -1,0 +1,24 @@
+// npm run e2e:kind: the scenarios of the local tests, and real streams, on kubeadm nodes with real kubelets.
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { missingForKind } from './requirements.ts';
+
+const missing = missingForKind();
+if (missing.length > 0) {
+  console.error(['npm run e2e:kind needs Docker and kind.', ...missing].join('\n'));
+  process.exit(1);
+}
+
+// tap's default of 30 s for each test would end the set-up.
+process.env.TAP_TIMEOUT ??= '3600';
+const { default: t } = await import('tap');
+const { onExit } = await import('signal-exit');
+const { runScenarios } = await import('../scenarios/index.ts');
+const { KindCluster } = await import('./cluster.ts');
+const { runStreams } = await import('./streams.ts');
+
+const kind = new KindCluster();
+onExit((code) => kind.delete(code ? join(tmpdir(), 'uvip-kind-logs') : undefined));
+const cluster = await kind.start((step) => t.comment(step));
+runScenarios(t, cluster);
+runStreams(t, cluster);

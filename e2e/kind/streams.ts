@@ -1,0 +1,79 @@
+// The kubectl commands that need a real kubelet and a real container at the far end.
+import { randomBytes } from 'node:crypto';
+import { readFileSync, writeFileSync } from 'node:fs';
+import type { Test } from 'tap';
+import { eventually, kubernetesTool, startCommand } from '../harness/index.ts';
+import type { SkewedCluster } from '../scenarios/index.ts';
+
+const POD = {
+  apiVersion: 'v1',
+  kind: 'Pod',
+  metadata: { name: 'far-end' },
+  spec: {
+    tolerations: [{ operator: 'Exists' }],
+    containers: [
+      {
+        name: 'busybox',
+        image: 'docker.io/library/busybox:1.37',
+        command: ['sh', '-c', 'cd /tmp && touch log && httpd -p 8080 && exec tail -f log'],
+        readinessProbe: { tcpSocket: { port: 8080 }, periodSeconds: 1 },
+      },
+    ],
+  },
+};
+
+function client(kubeconfig: string, version: string, websockets = true) {
+  const env = { KUBECTL_REMOTE_COMMAND_WEBSOCKETS: `${websockets}`, KUBECTL_PORT_FORWARD_WEBSOCKETS: `${websockets}` };
+  const kubectl = [kubernetesTool('kubectl', version), `--kubeconfig=${kubeconfig}`, `--cache-dir=${kubeconfig}.cache`];
+  const start = (args: string[], input?: unknown) => startCommand([...kubectl, ...args], { input, env });
+  async function run(args: string[], input?: unknown): Promise<string> {
+    const { code, stdout, stderr } = await start(args, input).done;
+    if (code !== 0) throw new Error(`kubectl ${args.join(' ')} exited with ${code}: ${stderr}`);
+    return stdout;
+  }
+  return { start, run };
+}
+
+async function streamsWork(t: Test, { start, run }: ReturnType<typeof client>) {
+  t.equal(await run(['exec', '-i', 'far-end', '--', 'tr', 'a-z', 'A-Z'], 'hello'), 'HELLO', 'exec, with a half-close');
+  t.equal((await start(['exec', 'far-end', '--', 'sh', '-c', 'exit 7']).done).code, 7, "exec's exit code");
+
+  const dir = t.testdir();
+  const payload = randomBytes(8 << 20);
+  writeFileSync(`${dir}/sent`, payload);
+  await run(['cp', `${dir}/sent`, 'far-end:/tmp/payload']);
+  await run(['cp', 'far-end:/tmp/payload', `${dir}/received`]);
+  t.ok(readFileSync(`${dir}/received`).equals(payload), 'cp, both ways');
+
+  const forward = start(['port-forward', '--address=127.0.0.1', 'far-end', ':8080']);
+  t.teardown(forward.stop);
+  const [address] = await eventually('port-forward to listen', () => /127\.0\.0\.1:\d+/.exec(forward.result.stdout));
+  const response = await fetch(`http://${address}/payload`);
+  t.ok(payload.equals(await response.bytes()), 'port-forward');
+
+  const logs = start(['logs', '-f', 'far-end']);
+  t.teardown(logs.stop);
+  // The second line is written only after the first has arrived, so it can't have come with the backlog.
+  for (const line of [randomBytes(8).toString('hex'), randomBytes(8).toString('hex')]) {
+    await run(['exec', 'far-end', '--', 'sh', '-c', `echo ${line} >>/tmp/log`]);
+    t.ok(await eventually('the line to be logged', () => logs.result.stdout.includes(line)), 'logs -f');
+  }
+}
+
+export function runStreams(t: Test, { old, upgraded }: SkewedCluster): void {
+  t.test('a pod starts', async (t) => {
+    const { run } = client(old.kubeconfig, old.version);
+    await run(['create', '-f', '-'], POD);
+    t.match(await run(['wait', '--for=condition=Ready', '--timeout=5m', 'pod/far-end']), 'condition met');
+  });
+
+  // The newer kubectl is routed to the newer apiserver, so its streams make a hop.
+  for (const version of [old.version, upgraded.version]) {
+    for (const websockets of [true, false]) {
+      t.test(
+        `kubectl ${version} streams over ${websockets ? 'WebSocket' : 'SPDY'} through the ${old.version} node`,
+        (t) => streamsWork(t, client(old.kubeconfig, version, websockets)),
+      );
+    }
+  }
+}
