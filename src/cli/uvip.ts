@@ -2,9 +2,10 @@ import { VERSION } from '../version.ts';
 import { USAGE_EXIT_CODE, type Command } from './command.ts';
 import { kubeadmPatch } from './kubeadm-patch.ts';
 import { serve } from './serve.ts';
+import { status } from './status.ts';
 import { wait } from './wait.ts';
 
-export const COMMANDS: readonly Command[] = [serve, wait, kubeadmPatch];
+export const COMMANDS: readonly Command[] = [serve, status, wait, kubeadmPatch];
 
 /** Resolves to the exit code. */
 export async function runCli([name, ...args]: readonly string[], signal: AbortSignal): Promise<number> {

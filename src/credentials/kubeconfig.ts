@@ -48,10 +48,13 @@ export function loadKubeconfig(path: string, contextName: string | undefined, re
 
 function parseConfig(path: string, text: string): Fields {
   // Like kubectl, this reads the first document and ignores any others.
-  const [document] = parseAllDocuments(text, { merge: true });
+  const [document] = parseAllDocuments(text.replace(/\r\n?/g, '\n'), { merge: true });
   const error = document?.errors[0];
   // The parser's own message quotes the line, which may hold a key.
-  if (error) throw new Error(`${path} is not valid YAML or JSON: ${error.code} at line ${error.linePos?.[0].line}`);
+  if (error)
+    throw new Error(
+      `${path} is not valid YAML or JSON: ${error.code.toLowerCase().replaceAll('_', ' ')} at line ${error.linePos?.[0].line}`,
+    );
   const config: unknown = document?.toJS();
   if (!isFields(config) || !('clusters' in config)) throw new Error(`${path} is not a kubeconfig: it has no clusters`);
   return config;

@@ -2,6 +2,8 @@ import { Counter, Histogram, type Registry } from 'prom-client';
 
 type Route = 'local' | 'peer' | 'none';
 
+const RETRY_CAUSES = ['connection', 'peer-refused', 'not-served'] as const;
+
 /** Every label comes from a small fixed set, never from a client. */
 export class RequestMetrics {
   readonly #requests: Counter<'route' | 'reason' | 'code'>;
@@ -22,6 +24,8 @@ export class RequestMetrics {
       labelNames: ['cause'],
       registers,
     });
+    // rate() misses the first increase of a series that didn't exist before it.
+    for (const cause of RETRY_CAUSES) this.#retries.inc({ cause }, 0);
     this.#latency = new Histogram({
       name: 'uvip_added_latency_seconds',
       help: 'Time from when uvip had a request until it sent it on: routing, connecting, failed attempts and write gates.',
@@ -35,7 +39,7 @@ export class RequestMetrics {
     this.#requests.inc({ route, reason, code });
   }
 
-  retried(cause: 'connection' | 'peer-refused' | 'not-served'): void {
+  retried(cause: (typeof RETRY_CAUSES)[number]): void {
     this.#retries.inc({ cause });
   }
 

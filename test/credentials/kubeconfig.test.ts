@@ -41,6 +41,7 @@ t.test('YAML and JSON, as editors save them', async (t) => {
     yaml,
     json: JSON.stringify(config(), null, '\t'),
     crlf: yaml.replaceAll('\n', '\r\n'),
+    cr: yaml.replaceAll('\n', '\r'),
     bom: `\ufeff${yaml}`,
     'bom-json': `\ufeff${JSON.stringify(config())}`,
     framed: `# ours\n---\n${yaml}...\n`,
@@ -101,7 +102,7 @@ t.test('each mistake is named, and no secret is quoted', async (t) => {
   ];
   for (const [changes, message] of mistakes) t.throws(() => load(stringify(config(changes))), message, String(message));
   t.throws(() => load(''), /is not a kubeconfig/);
-  t.throws(() => load('a: 1\ntoken: "secret\n'), /^\/config is not valid YAML or JSON: \w+ at line \d$/);
+  t.throws(() => load('a: 1\ntoken: "secret\n'), /^\/config is not valid YAML or JSON: missing char at line \d$/);
 });
 
 t.test('a kubeconfig with any field replaced loads, or fails with a message of ours', async (t) => {
