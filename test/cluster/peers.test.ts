@@ -1,0 +1,192 @@
+import t from 'tap';
+import { Peers } from '../../src/cluster/peers.ts';
+import { catalog, recordingLog } from './fixtures.ts';
+
+const MEMORY_S = 600;
+const [OLD, NEW] = [catalog(33), catalog(34)];
+
+/** One peer, `b`, on a clock that the test moves. Each of its processes renews its Lease every 10 s while it runs. */
+function world({ sidecar = true } = {}) {
+  const { log, lines } = recordingLog();
+  const monitors: any[] = [];
+  const peers = new Peers({
+    memoryMs: MEMORY_S * 1000,
+    log,
+    startMonitor(_id, address, signal) {
+      const monitor = { address, signal, healthy: false, state: 'down', belief: {}, catalog: {}, suspect() {} };
+      monitors.push({ ...monitor, restarted: () => (monitors.at(-1).catalog.doubted = true) });
+      return monitors.at(-1);
+    },
+  });
+  const record = { id: 'b', hostname: 'b', address: { host: 'b', port: 1 }, catalog: OLD, renewTime: '' };
+  const b = {
+    identity: { id: 'b', hostname: 'b', holder: 'first', renewTime: '' } as any,
+    record: (sidecar ? record : undefined) as any,
+    runs: { apiserver: true, sidecar },
+    trustworthy: true,
+  };
+  let now = 0;
+
+  function look() {
+    const byId = (lease) => new Map(lease ? [['b', { ...lease }]] : []);
+    const leases = { identities: byId(b.identity), records: byId(b.record), trustworthy: b.trustworthy };
+    const { servers, anyUnread, departed } = peers.update(leases, now * 1000);
+    return { ...servers[0], known: servers.length > 0, unread: anyUnread, departed: departed.length > 0 };
+  }
+
+  function after(seconds) {
+    for (let left = seconds; left > 0; left--) {
+      now++;
+      if (now % 10 === 0 && b.runs.apiserver) b.identity.renewTime = String(now);
+      if (now % 10 === 0 && b.runs.sidecar) b.record.renewTime = String(now);
+      look();
+    }
+    return look();
+  }
+
+  /** What its monitor finds: a ready server with this catalog, or nothing. */
+  function contact(found?) {
+    const monitor = Object.assign(monitors.at(-1), { healthy: Boolean(found), state: found ? 'ready' : 'down' });
+    Object.assign(
+      monitor.catalog,
+      { fresh: Boolean(found), doubted: !found },
+      found && { reading: { catalog: found } },
+    );
+    return look();
+  }
+
+  function kill(...processes) {
+    for (const name of processes) b.runs[name] = false;
+    return contact();
+  }
+  return { b, lines, monitors, look, after, contact, kill, first: look() };
+}
+
+function healthyWorld() {
+  const made = world();
+  made.contact(OLD);
+  made.after(10);
+  return made;
+}
+
+t.test("a peer that is down at first sight is known from its sidecar's Lease", async (t) => {
+  const { first } = world();
+  t.equal(first.catalog, OLD);
+  t.has(first, { healthy: false, hasSidecar: true, unread: false });
+});
+
+t.test('a peer that is down is remembered for --peer-memory, and its Lease goes after its identity', async (t) => {
+  const { b, kill, after, lines, monitors } = healthyWorld();
+  kill('apiserver', 'sidecar');
+  t.has(after(24), { running: true, healthy: false, unread: false });
+  t.has(after(1), { running: false, known: true });
+  t.equal(after(MEMORY_S - 26).catalog, OLD);
+  t.has(after(1), { known: false, departed: false });
+  t.ok(monitors[0].signal.aborted, 'it is no longer probed');
+  b.identity = undefined;
+  t.has(after(1), { departed: true });
+  t.same(lines, ['forgot an apiserver that has been down too long']);
+});
+
+t.test('deleting both Leases erases nothing', async (t) => {
+  const { b, kill, after } = healthyWorld();
+  b.identity = b.record = undefined;
+  kill('apiserver', 'sidecar');
+  t.equal(after(MEMORY_S - 1).catalog, OLD);
+  t.has(after(1), { known: false });
+});
+
+t.test("time in which Leases can't be seen is not counted, and doesn't start the count again", async (t) => {
+  const { b, kill, after, look } = healthyWorld();
+  kill('apiserver', 'sidecar');
+  after(MEMORY_S - 100);
+  b.trustworthy = false;
+  look();
+  t.has(after(10 * MEMORY_S), { known: true, running: false });
+  b.trustworthy = true;
+  look();
+  t.has(after(99), { known: true });
+  t.has(after(1), { known: false });
+});
+
+t.test('an outage of etcd does not make a running apiserver look restarted', async (t) => {
+  const { b, after, look } = world({ sidecar: false });
+  after(60);
+  b.trustworthy = b.runs.apiserver = false;
+  look();
+  after(300);
+  b.trustworthy = b.runs.apiserver = true;
+  t.has(after(10), { running: true, unread: false });
+});
+
+t.test('an apiserver without a sidecar makes unknown paths wait, but only just after it starts', async (t) => {
+  const { b, first, after, lines } = world({ sidecar: false });
+  t.has(first, { unread: true, hasSidecar: false });
+  t.has(after(14), { unread: true });
+  t.has(after(1), { unread: false, running: true });
+  t.has(after(2 * MEMORY_S), { unread: false, known: true });
+  t.same(lines, ['apiserver has no sidecar and gets no traffic']);
+
+  b.identity.holder = 'second';
+  t.has(after(1), { unread: true }, 'a new holder is a restart');
+  b.runs.apiserver = false;
+  t.has(after(34), { unread: false });
+  b.runs.apiserver = true;
+  t.has(after(10), { unread: true }, 'and so is a gap');
+});
+
+t.test('a restarted peer is unread from its first sign of life until it has been read', async (t) => {
+  const { b, kill, after, contact } = healthyWorld();
+  kill('apiserver', 'sidecar');
+  t.has(after(5), { unread: false });
+  b.runs.apiserver = true;
+  t.has(after(5), { unread: true });
+  const read = contact(NEW);
+  t.same([read.unread, read.catalog === NEW], [false, true]);
+});
+
+t.test('a peer whose start outlasts the grace is unread again while it is being read', async (t) => {
+  const { kill, after, look, monitors } = healthyWorld();
+  kill('apiserver');
+  monitors[0].state = 'unready';
+  t.has(look(), { unread: true });
+  t.has(after(30), { unread: false });
+  monitors[0].state = 'ready';
+  t.has(look(), { unread: true });
+});
+
+t.test('a Lease that announces another release counts before any probe has noticed', async (t) => {
+  const { b, look, contact } = healthyWorld();
+  b.record.catalog = NEW;
+  t.has(look(), { unread: true, healthy: true });
+  t.equal(contact().catalog, NEW, 'and is believed if the peer is out of reach');
+  t.equal(contact(OLD).catalog, OLD, 'but not against the peer itself');
+});
+
+t.test('a new address is followed only once the old one has failed', async (t) => {
+  const { b, look, contact, monitors } = healthyWorld();
+  b.record.address = { host: 'elsewhere', port: 1 };
+  t.has(look(), { healthy: true });
+  t.equal(monitors.length, 1);
+  contact();
+  t.same([monitors[0].signal.aborted, monitors[1].address.host], [true, 'elsewhere']);
+});
+
+t.test('an apiserver whose sidecar is removed keeps its resources until it restarts', async (t) => {
+  const { b, kill, after, lines } = healthyWorld();
+  kill('sidecar');
+  const bare = after(2 * MEMORY_S);
+  t.has(bare, { hasSidecar: false, running: true, unread: false, departed: false });
+  t.equal(bare.catalog, OLD);
+  t.same(lines, ['apiserver has no sidecar and gets no traffic']);
+
+  b.trustworthy = false;
+  after(1);
+  b.trustworthy = true;
+  t.has(after(1), { hasSidecar: false }, "a broken watch doesn't bring the sidecar back");
+
+  b.identity.holder = 'second';
+  const restarted = after(1);
+  t.strictSame([restarted.catalog, restarted.unread, restarted.departed], [undefined, true, false]);
+  t.has(after(30), { unread: false, departed: true });
+});
