@@ -60,6 +60,7 @@ export const ALERT_CASES: Record<string, { fires: Series[]; quiet: Series[]; aft
     quiet: [
       { ...SERVED, [requests('none', 'no-healthy-server', 503)]: perMinute(5) },
       { ...SERVED, [requests('local', 'local', 503)]: perMinute(500) },
+      { ...SERVED, [requests('none', 'not-ready', 503)]: perMinute(500) },
       { ...SERVED, [requests('none', 'unauthorized', 401)]: perMinute(500) },
     ],
   },

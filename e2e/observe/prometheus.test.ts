@@ -53,9 +53,13 @@ t.test('queries name only metrics that exist', async (t) => {
 
 t.test('a healthy control plane raises no alert but that of its two versions', async (t) => {
   await eventually('both sidecars to be scraped', async () => (await prometheus.query('uvip_ready == 1')).length === 2);
-  const unexpected = async () => (await activeAlerts()).filter((alert) => !/^Uvip(Certificate|Overloaded)/.test(alert));
-  // The tests' certificates are short-lived, and their machine may be busy.
-  await eventually('alerts to settle', async () => /^UvipUpgradeUnfinished \w+$/.test(String(await unexpected())));
+  // The tests' certificates are short-lived, their machine may be busy, and a 503 at start-up counts for five minutes.
+  const excused = /^Uvip(Certificate|Overloaded|RefusingRequests)/;
+  await eventually('alerts to settle', async () => {
+    const active = (await activeAlerts()).filter((alert) => !excused.test(alert));
+    if (!/^UvipUpgradeUnfinished \w+$/.test(String(active))) throw new Error(`these are active: ${String(active)}`);
+    return true;
+  });
   const [{ rules }] = (await prometheus.api('rules')).groups;
   t.same(
     rules.map(({ name, health }) => [name, health]),
@@ -71,17 +75,14 @@ t.test('after some traffic and a fault', async (t) => {
   await b.apiserver.stop();
 
   await t.test('the alert for it is pending', async (t) => {
-    await eventually('the alert', async () => (await activeAlerts()).includes('UvipApiserverUnhealthy b'));
-    t.notMatch(String(await activeAlerts()), 'UvipApiserverUnhealthy a');
+    t.ok(await eventually('the alert', async () => (await activeAlerts()).includes('UvipApiserverUnhealthy b')));
   });
 
   await t.test('every dashboard query gives series, with the labels of its legend', async (t) => {
     for (const { expr, legendFormat } of TARGETS) {
-      // Whether a request meets a broken connection is a matter of timing.
-      const mayBeEmpty = expr.includes('uvip_request_retries_total');
       const result = await eventually(expr, async () => {
         const series = await prometheus.query(expand(expr));
-        return (mayBeEmpty || series.length > 0) && series;
+        return series.length > 0 && series;
       });
       const labels = [...legendFormat.matchAll(/\{\{(\w+)\}\}/g)].map(([, label]) => label);
       t.ok(

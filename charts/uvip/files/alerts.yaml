@@ -54,8 +54,10 @@ groups:
           summary: The apiservers have run different minor versions for a day.
 
       - alert: UvipRefusingRequests
+        # The two reasons left out are answers to health checks.
         expr: >-
-          sum without (route, reason, code) (rate(uvip_requests_total{route="none", code=~"429|5.."}[5m]))
+          sum without (route, reason, code)
+          (rate(uvip_requests_total{route="none", code=~"429|5..", reason!~"not-ready|shutting-down"}[5m]))
           / sum without (route, reason, code) (rate(uvip_requests_total[5m])) > 0.01
         for: 10m
         labels: { severity: warning }
