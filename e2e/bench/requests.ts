@@ -23,7 +23,7 @@ export async function cpuPerRequest(
   contenders: Contender[],
   load: (contender: Contender) => Load,
 ) {
-  await interleave(contenders, WARM_UP_ROUNDS, async (contender) => void (await h2load(load(contender))));
+  await interleave(contenders, WARM_UP_ROUNDS, (contender) => h2load(load(contender)));
   await interleave(contenders, stage.size.rounds, async (contender) => {
     const { cpu, result } = await measured(contender.pids(), () => h2load(load(contender)));
     stage.results.add(measure, contender.name, cpu / result.answered);
@@ -59,11 +59,7 @@ export async function latency(stage: Stage): Promise<void> {
     const load = { ...tokenGet(stage, contender, paths.peerOnly), connections: 1, streams: 1, logFile };
     return median((await h2load({ ...load, requests: Math.ceil(size.requests / 4) })).latencies);
   };
-  await interleave(
-    all,
-    WARM_UP_ROUNDS,
-    async (contender) => void (await h2load(tokenGet(stage, contender, paths.peerOnly))),
-  );
+  await interleave(all, WARM_UP_ROUNDS, (contender) => h2load(tokenGet(stage, contender, paths.peerOnly)));
   await interleave(all, size.rounds, async (contender) => {
     const direct = await timed(contenders.direct);
     results.add(LATENCY, contender.name, (await timed(contender)) - direct);

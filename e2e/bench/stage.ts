@@ -97,7 +97,7 @@ export type Stage = Awaited<ReturnType<typeof setStage>>;
 export async function interleave(
   contenders: Contender[],
   rounds: number,
-  turn: (contender: Contender) => Promise<void>,
+  turn: (contender: Contender) => Promise<unknown>,
 ) {
   for (let round = 0; round < rounds; round++) {
     for (let i = 0; i < contenders.length; i++) await turn(contenders[(i + round) % contenders.length]);

@@ -54,7 +54,7 @@ t.test('RSA, EC and PKCS#8 keys', async (t) => {
     [ec, 'sec1'],
     [ec, 'pkcs8'],
     [ed, 'pkcs8'],
-  ]) {
+  ] as const) {
     t.ok(parsePrivateKey(pem(key.export({ type, format: 'pem' }))).equals(key), `${key.asymmetricKeyType} ${type}`);
   }
   const parameters = '-----BEGIN EC PARAMETERS-----\nBggqhkjOPQMBBw==\n-----END EC PARAMETERS-----\n';

@@ -100,7 +100,7 @@ t.test('each mistake is named, and no secret is quoted', async (t) => {
     [{ user: { token: 123 } }, /"token" must be a string/],
     [{ user: { 'client-certificate-data': base64(pair.cert) } }, /both a client-certificate and a client-key/],
   ];
-  for (const [changes, message] of mistakes) t.throws(() => load(stringify(config(changes))), message, String(message));
+  for (const [changes, message] of mistakes) t.throws(() => load(stringify(config(changes))), message);
   t.throws(() => load(''), /is not a kubeconfig/);
   t.throws(() => load('a: 1\ntoken: "secret\n'), /^\/config is not valid YAML or JSON: missing char at line \d$/);
 });
