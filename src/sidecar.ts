@@ -23,6 +23,8 @@ import { VERSION } from './version.ts';
 const START_UP_MS = 3000;
 /** The apiserver's limit for a request. */
 const DRAIN_MS = 60_000;
+/** For clients to read their last answers and hang up. */
+const LEAVE_MS = 2000;
 
 /** Resolves after `stop` has aborted and the sidecar has drained. */
 export async function runSidecar(options: ServeOptions, stop: AbortSignal): Promise<void> {
@@ -52,6 +54,7 @@ export async function runSidecar(options: ServeOptions, stop: AbortSignal): Prom
   await sleep(options['shutdown-delay-duration']);
   listener.close();
   await traffic.drain(options['shutdown-watch-termination-grace-period'], DRAIN_MS);
+  await listener.connections.untilIdleHaveLeft(LEAVE_MS);
   listener.destroy();
   running.abort();
   await tasks;

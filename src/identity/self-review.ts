@@ -48,6 +48,7 @@ export async function checkBelief(client: KubeClient, { send }: HeaderRules, sig
 async function provenByAuthorization(client: KubeClient, headers: string[], groupHeader: string, signal: AbortSignal) {
   const request = { path: '/livez/ping', headers, timeoutMs: 3000, signal };
   const refusal = await client.send(request);
+  if (refusal.status === 401) throw new Disbelieved(`the front-proxy pair got 401: ${ADVICE}`);
   if (refusal.status !== 403) return false;
   const { message = '' } = JSON.parse(refusal.body.toString()) as { message?: string };
   if (!message.includes(`User "${USER}"`))

@@ -1,3 +1,4 @@
+import { sleep } from '../runtime/wait.ts';
 import type { Connection } from './connection.ts';
 
 /** The apiserver's. */
@@ -48,6 +49,12 @@ export class Connections {
 
   retireAll(): void {
     for (const connection of this.#all) connection.retire();
+  }
+
+  /** Closing on a client that is still acknowledging data resets the connection, and the end of its answer is lost. */
+  async untilIdleHaveLeft(timeoutMs: number): Promise<void> {
+    const deadline = performance.now() + timeoutMs;
+    while (this.#idlest() && performance.now() < deadline) await sleep(20);
   }
 
   destroyAll(): void {

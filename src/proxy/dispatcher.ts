@@ -59,8 +59,9 @@ export class Dispatcher {
       }
       if ('relay' in answer) return answer;
 
-      if (!server.local && answer.status === 503 && request.isRead && firstHeader(answer.headers, REFUSAL_HEADER)) {
-        attempt.monitor.suspect();
+      const peerRefused = !server.local && answer.status === 503 && firstHeader(answer.headers, REFUSAL_HEADER);
+      if (peerRefused) attempt.monitor.suspect();
+      if (peerRefused && request.isRead) {
         metrics.retried('peer-refused');
       } else if (isDoubtful(answer, attempt) && !(await confirmNotFound(attempt, cluster))) {
         metrics.retried('not-served');

@@ -135,8 +135,9 @@ async function transmit(
 
 function ownsChannel(request: ApiRequest, { headers, body, longRunning }: Outgoing): boolean {
   const { connection } = request.exchange;
-  if (!connection.session || request.turnedAway) return false;
+  // Over HTTP/1.1, an answer that comes in the middle of a body is often lost to the reset that follows it.
   const streamsBody = body !== undefined && !Buffer.isBuffer(body);
-  if (!longRunning && !streamsBody && connection.sharing < SHARED_PER_CLIENT) return false;
+  const multiplexes = connection.session !== undefined && (longRunning || connection.sharing >= SHARED_PER_CLIENT);
+  if (request.turnedAway || !(streamsBody || multiplexes)) return false;
   return headers.reduce((bytes, text) => bytes + text.length, 0) < HTTP2_HEADER_BYTES;
 }

@@ -11,7 +11,9 @@ import { MAX_HEADER_BYTES, MAX_HTTP2_HEADER_LINES } from '../http/headers.ts';
 import { Trouble, type Logger } from '../telemetry/log.ts';
 import { clientAddress, Connection } from './connection.ts';
 import { Connections, IDLE_TIMEOUT_MS, SWEEP_INTERVAL_MS } from './connections.ts';
-import { hasBody, http1Exchange, http2Exchange, type Exchange } from './exchange.ts';
+import type { Exchange } from './exchange.ts';
+import { hasBody, Http1Exchange } from './http1-exchange.ts';
+import { Http2Exchange } from './http2-exchange.ts';
 import { tlsSettings, type TlsPolicy, type TlsSettings } from './tls-settings.ts';
 
 export interface ListenerOptions {
@@ -182,7 +184,7 @@ export class Listener {
     session.setLocalWindowSize(SESSION_WINDOW_BYTES);
     session.on('stream', (stream, fields, _flags, raw: string[]) => {
       if (stream.destroyed) return void stream.on('error', () => {});
-      this.#options.handle(this.#count(http2Exchange(connection, stream, fields, raw)));
+      this.#options.handle(this.#count(new Http2Exchange(connection, stream, fields, raw)));
       if (goawayChance > 0 && Math.random() < goawayChance) connection.retire();
     });
   }
@@ -190,7 +192,7 @@ export class Listener {
   #onHttp1(request: IncomingMessage, response: ServerResponse, upgrade?: string): void {
     const connection = this.#http1.get(request.socket);
     if (!connection || connection.open >= MAX_PIPELINED) return void request.socket.destroy();
-    const exchange = this.#count(http1Exchange(connection, request, response, upgrade));
+    const exchange = this.#count(new Http1Exchange(connection, request, response, upgrade));
     // A pipelined request waits its turn: it may depend on the one before, and the connection may close after that one.
     if (response.socket) this.#options.handle(exchange);
     else response.once('socket', () => this.#options.handle(exchange));

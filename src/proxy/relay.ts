@@ -149,6 +149,7 @@ export class Relay implements Receiver, WaitingRead {
   }
 
   #onClientGone(): void {
+    if (this.#over) return;
     const options = this.#pending?.options;
     const awaited = options?.outlivesClient?.() && (this.#status === 0 || options.hold === 'whole');
     if (!awaited) this.giveUp(new Error('the client has left'));

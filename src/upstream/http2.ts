@@ -58,7 +58,7 @@ export class Http2Channel {
 
   send({ method, target, authority, headers, body }: Outgoing, receiver: Receiver): Transfer {
     const lines = [':method', method, ':path', target, ':scheme', 'https'];
-    if (authority !== undefined) lines.push(':authority', authority);
+    if (authority) lines.push(':authority', authority);
     const stream = this.#session.request(lines.concat(headers), { endStream: body === undefined });
     const transfer = new Http2Transfer(this, stream, receiver);
     this.#transfers.add(transfer);

@@ -7,6 +7,8 @@ import t from 'tap';
 import { bodyOf, cutOff, linesOf, onEveryRoute, PODS, startRig, until, WATCH } from './rig.ts';
 
 const UTF8 = Buffer.from('grüße 日本').toString('latin1');
+/** These make uvip use HTTP/1.1, even for a streamed body. */
+const TOO_LARGE_FOR_HTTP2 = { padding: 'x'.repeat(40_000) };
 
 onEveryRoute(t, 'paths and headers pass byte for byte', async (t, { apiserver }, client, route) => {
   const warnings = ['299 - "a, b"', `299 - "${UTF8}"`];
@@ -35,7 +37,7 @@ onEveryRoute(t, 'bodies pass whole, with any method', async (t, { apiserver }, c
 
 onEveryRoute(t, 'a slow body is passed on as it comes', async (t, { apiserver }, client) => {
   apiserver.serve = async (request, response) => response.end(await bodyOf(request));
-  for (const headers of [{}, { 'content-length': '10' }] as Record<string, string>[]) {
+  for (const headers of [{}, { 'content-length': '10' }, TOO_LARGE_FOR_HTTP2] as Record<string, string>[]) {
     const body = new PassThrough();
     apiserver.seen.length = 0;
     const answer = client.request(PODS, { method: 'POST', body, headers });
@@ -47,16 +49,19 @@ onEveryRoute(t, 'a slow body is passed on as it comes', async (t, { apiserver },
 });
 
 onEveryRoute(t, 'a body that breaks off never looks whole', async (t, { apiserver }, client) => {
-  const outcome = Promise.withResolvers();
-  apiserver.serve = (request) => outcome.resolve(bodyOf(request));
-  const body = new PassThrough();
-  const leave = new AbortController();
-  const answer = client.request(PODS, { method: 'POST', body, signal: leave.signal }).catch(() => {});
-  body.write('{"spec":');
-  await until('the request to arrive', () => apiserver.seen.length === 1);
-  leave.abort();
-  await answer;
-  t.equal(await outcome.promise, undefined);
+  for (const headers of [{}, TOO_LARGE_FOR_HTTP2]) {
+    apiserver.seen.length = 0;
+    const outcome = Promise.withResolvers();
+    apiserver.serve = (request) => outcome.resolve(bodyOf(request));
+    const body = new PassThrough();
+    const leave = new AbortController();
+    const answer = client.request(PODS, { method: 'POST', body, headers, signal: leave.signal }).catch(() => {});
+    body.write('{"spec":');
+    await until('the request to arrive', () => apiserver.seen.length === 1);
+    leave.abort();
+    await answer;
+    t.equal(await outcome.promise, undefined);
+  }
 });
 
 onEveryRoute(t, 'an answer that comes before the end of a large body arrives', async (t, { apiserver }, client) => {

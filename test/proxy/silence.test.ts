@@ -30,8 +30,9 @@ t.test('a log that is silent for six minutes goes on', async (t) => {
   const rig = await startRig(t);
   const logs: any[] = [];
   rig.apiserver.serve = (request, response) => {
-    if (request.url === PODS) response.end();
-    else logs.push(response) && response.writeHead(200).write('');
+    if (request.url === PODS) return response.end();
+    logs.push(response);
+    response.writeHead(200).write('');
   };
   const clients = await Promise.all(ROUTES.slice(0, 2).map((route) => rig.client(route)));
   const streams = await Promise.all(clients.map((client) => client.open(`${PODS}/p/log?follow=true`)));
