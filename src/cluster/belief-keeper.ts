@@ -14,6 +14,8 @@ interface Options {
   readonly rules: () => HeaderRules;
   readonly clientOn: (link: Link) => KubeClient;
   readonly canAsk: () => boolean;
+  /** The server isn't ready, and the log says so. */
+  readonly inOutage: () => boolean;
   readonly log: Logger;
   readonly onChange: () => void;
 }
@@ -71,7 +73,7 @@ export class BeliefKeeper {
 
     if (proven && newest !== inUse) upstream.vouchWith(newest);
     if (proven) this.#trouble.clear();
-    else if (this.#options.canAsk()) this.#trouble.report(verdict);
+    else if (verdict instanceof Disbelieved || !this.#options.inOutage()) this.#trouble.report(verdict);
     // Any other error is no verdict, and the last one stands.
     if (verdictInUse instanceof Disbelieved) this.current = undefined;
     else if (!(verdictInUse instanceof Error)) this.current = verdictInUse;

@@ -32,6 +32,7 @@ export class CatalogKeeper {
   #next = Promise.withResolvers<boolean>();
   #process = 0;
   #readWhole = true;
+  #failures = 0;
 
   constructor(options: Options) {
     this.#options = options;
@@ -75,7 +76,9 @@ export class CatalogKeeper {
     const previous = this.#readWhole ? undefined : this.reading;
     this.#readWhole = false;
     const reading = await readServer(client, previous, signal).catch((error: unknown) => {
-      if (!signal.aborted && process === this.#process && !client.inOutage?.()) this.#trouble.report(error);
+      // The first sign of an outage can come here before the health probe has it.
+      const explained = signal.aborted || process !== this.#process || client.inOutage?.();
+      if (!explained && ++this.#failures > 1) this.#trouble.report(error);
       return undefined;
     });
     if (process !== this.#process) return false;
@@ -86,6 +89,7 @@ export class CatalogKeeper {
     this.#readWhole ||= !reading && !previous;
     this.tried = true;
     if (reading) {
+      this.#failures = 0;
       this.#trouble.clear();
       const { catalog } = reading;
       if (!this.fresh)

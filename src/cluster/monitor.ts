@@ -55,6 +55,7 @@ export class Monitor {
   readonly #waker = new Waker();
   #kubeconfig: Kubeconfig;
   #silences = 0;
+  #lastProbeFailed = false;
   #rejectsUs = false;
   #refusedSince: number | undefined;
 
@@ -82,6 +83,7 @@ export class Monitor {
       ...options,
       upstream: this.upstream,
       clientOn: (link) => createClient(() => this.#endpoint(link)),
+      inOutage: () => this.state !== 'ready',
       // The local apiserver's health endpoints are served even when it isn't ready.
       canAsk: () => this.state === 'ready' || (this.state === 'unready' && !address),
     });
@@ -146,8 +148,9 @@ export class Monitor {
       try {
         const result = await probe(clients, this.address && this.#options.id, signal);
         this.#silences = 0;
+        this.#lastProbeFailed = false;
         this.#rejectsUs = result.rejectsUs;
-        if (this.address) this.#sawIncarnation(result.incarnation);
+        if (this.address) this.#sawIncarnation(result);
         else if (result.state !== 'down') this.#log.credentials(result.rejectsUs);
         this.#record(result);
       } catch (error) {
@@ -164,7 +167,9 @@ export class Monitor {
     const silent = performance.now() - started > PROBE_TIMEOUT_MS * 0.9;
     // A peer's answers may all be its sidecar's refusals, so they don't outweigh a silence.
     const answersClients = this.upstream.lastAnswerAt > started && !(silent && this.address);
-    if (this.state === 'ready' && answersClients) {
+    const firstBreak = !silent && !this.#lastProbeFailed;
+    this.#lastProbeFailed = true;
+    if (this.state === 'ready' && (answersClients || firstBreak)) {
       // It is slow, or one connection broke. The next probe will tell.
       this.#silences = 0;
       return this.suspect();
@@ -189,7 +194,9 @@ export class Monitor {
     this.suspect();
   }
 
-  #sawIncarnation(incarnation: string | undefined): void {
+  #sawIncarnation({ state, incarnation }: Probe & { incarnation: string | undefined }): void {
+    // It is about to be recorded as down anyway, and with a better cause.
+    if (state === 'down') return;
     const restarted = this.incarnation !== undefined && this.incarnation !== incarnation;
     if (restarted) this.#record({ state: 'down', cause: 'it has restarted' });
     this.incarnation = incarnation;

@@ -55,7 +55,7 @@ function parseEvent<Source>(line: string): WatchEvent<Source> {
 export class Mirror<Source extends KubeObject, Item> {
   /** Undefined until the first list, so that nothing can mistake "not read yet" for "empty". */
   items: ReadonlyMap<string, Item> | undefined;
-  /** False before the first list, and from a failure until the watch is back. */
+  /** False before the first list, and from a failure or `relist` until the watch is back. */
   current = false;
   /** Whether the apiserver serves this API. */
   available = false;
@@ -87,6 +87,7 @@ export class Mirror<Source extends KubeObject, Item> {
       if (this.#round.signal.aborted) {
         this.#round = new AbortController();
         this.#resourceVersion = undefined;
+        this.#setCurrent(false);
       }
       const round = this.#round.signal;
       const started = performance.now();
@@ -106,8 +107,9 @@ export class Mirror<Source extends KubeObject, Item> {
         this.#failed(error);
       }
       // A server that ends every watch at once must not be asked in a tight loop.
-      if (performance.now() - started > 5000) backoff.reset();
-      await this.#waker.sleep(backoff.next(), signal);
+      const lasted = performance.now() - started > 5000;
+      if (lasted) backoff.reset();
+      if (!lasted || !this.current) await this.#waker.sleep(backoff.next(), signal);
     }
   }
 
@@ -143,6 +145,7 @@ export class Mirror<Source extends KubeObject, Item> {
         if (item !== undefined) items.set(object.metadata?.name ?? '', item);
       }
     } while (page.metadata.continue);
+    signal.throwIfAborted();
     this.#resourceVersion = page.metadata.resourceVersion;
     this.#replace(items, true);
   }

@@ -150,4 +150,5 @@ t.test('relist() drops a watch that is hanging', async (t) => {
   mirror.relist();
   await closed;
   t.equal((await next()).query.watch, undefined);
+  t.notOk(mirror.current, 'it may have missed events');
 });
