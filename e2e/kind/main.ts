@@ -9,9 +9,8 @@ if (missing.length > 0) {
   process.exit(1);
 }
 
-// tap's default of 30 s for each test would end the set-up.
-process.env.TAP_TIMEOUT ??= '3600';
 const { default: t } = await import('tap');
+t.setTimeout(55 * 60_000);
 const { onExit } = await import('signal-exit');
 const { runScenarios } = await import('../scenarios/index.ts');
 const { KindCluster } = await import('./cluster.ts');

@@ -1,0 +1,109 @@
+// npm run e2e:image: builds the Dockerfile with buildah, and runs a sidecar from the image on a real control plane.
+import { execFileSync } from 'node:child_process';
+import { chownSync, cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { onExit } from 'signal-exit';
+import { NEW_SERVER, OLD_SERVER, ROOT, SKEW, startCluster, systemProgram } from '../harness/index.ts';
+import { buildRoot, runtimeRoot } from './base.ts';
+
+const missing = [
+  !systemProgram('buildah') && 'buildah (apt-get install buildah)',
+  process.getuid!() !== 0 && "root, to run the container as the image's user",
+].filter(Boolean);
+if (missing.length > 0) {
+  console.error(`npm run e2e:image needs ${missing.join(', and ')}.`);
+  process.exit(1);
+}
+
+const { default: t } = await import('tap');
+t.setTimeout(20 * 60_000);
+
+const USER = 65532;
+const dir = mkdtempSync(join(tmpdir(), 'uvip-image-'));
+onExit(() => rmSync(dir, { recursive: true, force: true }));
+
+// A store of its own leaves the machine's images alone. vfs and chroot work inside a container too.
+const STORE = [`--root=${dir}/store`, `--runroot=${dir}/run`, '--storage-driver=vfs'];
+const buildah = (...args: string[]) =>
+  execFileSync('buildah', [...STORE, ...args], { encoding: 'utf8', stdio: ['ignore', 'pipe', 'inherit'] }).trim();
+
+function makeBase(name: string, fill: (root: string) => void, variables: string[] = []): string {
+  const container = buildah('from', 'scratch');
+  fill(buildah('mount', container));
+  buildah('config', ...['PATH=/bin', ...variables].map((variable) => `--env=${variable}`), container);
+  buildah('commit', '--quiet', '--rm', container, name);
+  return `localhost/${name}`;
+}
+
+t.comment('Making the base images and building the Dockerfile');
+const npmCache = execFileSync('npm', ['config', 'get', 'cache'], { encoding: 'utf8' }).trim();
+buildah(
+  'bud',
+  '--quiet',
+  '--isolation=chroot',
+  '--pull-never',
+  `--build-arg=BUILD_IMAGE=${makeBase('build-base', buildRoot, ['npm_config_cache=/npm-cache', 'npm_config_offline=true'])}`,
+  `--build-arg=RUNTIME_IMAGE=${makeBase('runtime-base', runtimeRoot)}`,
+  // Setting up this checkout has left every package in npm's cache, so the build needs no network.
+  `--volume=${npmCache}:/npm-cache`,
+  '--tag=uvip',
+  ROOT,
+);
+const { config } = JSON.parse(buildah('inspect', '--type=image', 'uvip')).OCIv1;
+const container = buildah('from', '--pull-never', 'uvip');
+const root = buildah('mount', container);
+
+t.test('the image holds the built program and its production packages', async (t) => {
+  t.same(readdirSync(join(root, 'app')), ['LICENSE', 'dist', 'node_modules', 'package.json']);
+  const { dependencies, devDependencies } = JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8'));
+  const present = (packages: object) =>
+    Object.keys(packages).filter((name) => existsSync(`${root}/app/node_modules/${name}`));
+  t.same(present(dependencies), Object.keys(dependencies));
+  // A production package depends on these types.
+  t.same(present(devDependencies), ['@types/node']);
+  t.equal(config.User, `${USER}:${USER}`);
+  const run = (...command: string[]) =>
+    buildah('run', '--isolation=chroot', '--workingdir=/app', container, '--', ...command);
+  t.match(run(...config.Entrypoint, ...config.Cmd), 'Usage: uvip');
+  // The sidecar never loads this one, which has lost the most files, but the operator's commands do.
+  t.equal(run('node', '--print', "typeof require('@kubernetes/client-node').KubeConfig"), 'function');
+  t.comment(`/app takes ${execFileSync('du', ['-sh', join(root, 'app')], { encoding: 'utf8' }).split('\t')[0]}`);
+});
+
+t.test('it proxies requests as PID 1 of a read-only root, and stops on SIGTERM', async (t) => {
+  const cluster = await startCluster(t, { servers: [{ ...OLD_SERVER, sidecar: false }, NEW_SERVER] });
+  const [a] = cluster.nodes;
+
+  // Its files are copied in, for its user to own.
+  mkdirSync(join(root, 'files'));
+  const args = a.sidecar.args().map((arg) => arg.replace(cluster.site.dir, '/files'));
+  for (const [name] of args.join(' ').matchAll(/(?<=\/files\/)\S+/g)) {
+    cpSync(join(cluster.site.dir, name), join(root, 'files', name));
+    chownSync(join(root, 'files', name), USER, USER);
+  }
+
+  // buildah run has no read-only root, and with chroot isolation no PID namespace.
+  mkdirSync(join(root, 'proc'), { recursive: true });
+  const enter = `mount --bind -o ro "$0" "$0" && mount -t proc proc "$0/proc" && exec chroot --userspec=${config.User} "$0" "$@"`;
+  const namespaces = ['unshare', '--mount', '--pid', '--kill-child'];
+  const sidecar = cluster.run('image', [...namespaces, 'sh', '-c', enter, root, ...config.Entrypoint, ...args], {
+    PATH: `/bin:/usr/sbin:${process.env.PATH}`,
+  });
+  await sidecar.until('to route', () => a.uvip.get(SKEW.deviceClasses.path));
+
+  const pid = Number(readFileSync(`/proc/${sidecar.pid}/task/${sidecar.pid}/children`, 'utf8'));
+  try {
+    const created = await a.uvip.create(SKEW.deviceClasses.path, SKEW.deviceClasses.object('from-image'));
+    t.equal(created.kind, 'DeviceClass', 'a write that only the peer serves');
+    t.equal((await a.uvip.get('/api/v1/namespaces/default')).kind, 'Namespace', 'a local read');
+    const status = readFileSync(`/proc/${pid}/status`, 'utf8');
+    t.match(status, new RegExp(`^Uid:\\s+${USER}\\s`, 'm'));
+    t.match(status, /^NSpid:.*\s1$/m);
+    t.match(readFileSync(`/proc/${pid}/mounts`, 'utf8'), /^\S+ \/ \S+ ro,/m);
+  } finally {
+    process.kill(pid, 'SIGTERM');
+  }
+  t.same(await sidecar.exited, { code: 0, signal: null });
+  t.match(sidecar.output(), '"msg":"stopped"');
+});
