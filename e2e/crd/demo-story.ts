@@ -2,7 +2,7 @@ import { compare, say, type Story } from '../demo/stage.ts';
 import { switchUnderWrites } from './switches.ts';
 import { Widgets } from './widgets.ts';
 
-const CHANGES = 16;
+const CHANGES = 15;
 
 export const crdStory: Story = {
   title: "A CRD's storage version changes while its objects are being written",

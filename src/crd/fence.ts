@@ -4,7 +4,8 @@ import { hasStatus, parseReply, type KubeClient } from '../kube/client.ts';
 import { CRDS_PATH, FENCE_GROUP } from './crd.ts';
 import { poll } from './poll.ts';
 
-const TIMEOUT_MS = 10_000;
+const CHECK_MS = 2000;
+const SLOW_MS = 10_000;
 
 export function fenceName(serverId: string): string {
   return `${serverId}.${FENCE_GROUP}`;
@@ -20,12 +21,14 @@ export function fenceName(serverId: string): string {
 export class Fence {
   readonly #client: KubeClient;
   readonly #serverId: string;
+  readonly #onSlow: () => void;
   /** Known only after a fence that passed. */
   #token: string | undefined;
 
-  constructor(client: KubeClient, serverId: string) {
+  constructor(client: KubeClient, serverId: string, onSlow: () => void) {
     this.#client = client;
     this.#serverId = serverId;
+    this.#onSlow = onSlow;
   }
 
   async pass(signal: AbortSignal): Promise<void> {
@@ -42,8 +45,13 @@ export class Fence {
     const token = randomBytes(8).toString('hex');
     await this.#write(token, signal);
     const shows = async () => (await this.#readWarning(signal)).includes(token);
-    if (await poll(shows, TIMEOUT_MS, signal)) return token;
-    throw new Error(`the apiserver has not taken in a change to the fence CRD within ${TIMEOUT_MS} ms`);
+    // A new token would go to the back of the apiserver's queue, so this one is waited for as long as it can still show.
+    for (let waitedMs = CHECK_MS; !(await poll(shows, CHECK_MS, signal)); waitedMs += CHECK_MS) {
+      const crd = await this.#client.json({ path: `${CRDS_PATH}/${fenceName(this.#serverId)}`, signal });
+      if (!JSON.stringify(crd).includes(token)) throw new Error('someone else has changed the fence CRD');
+      if (waitedMs >= SLOW_MS) this.#onSlow();
+    }
+    return token;
   }
 
   async #readWarning(signal: AbortSignal): Promise<string> {

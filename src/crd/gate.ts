@@ -4,8 +4,8 @@ import { hasReached, type Crd, type Revision } from './crd.ts';
 export interface Round {
   readonly crd: Crd;
   readonly closure: number;
-  /** Writes are waiting for it. */
-  readonly opens: boolean;
+  /** The storage version may differ from the last round's. */
+  readonly switches: boolean;
 }
 
 /**
@@ -110,7 +110,7 @@ export class Gate<Flight = unknown> {
   /** The fence must start after this. */
   beginRound(now: number): Round | undefined {
     if (this.crd === undefined || !this.wantsRound(now)) return undefined;
-    this.#round = { crd: this.crd, closure: this.#closures, opens: this.#closed };
+    this.#round = { crd: this.crd, closure: this.#closures, switches: this.#closed && !this.#upToDate };
     return this.#round;
   }
 

@@ -47,6 +47,7 @@ export class Gates {
 
   readonly #options: GatesOptions;
   readonly #lanes = new Map<string, Lane>();
+  readonly #watched = new Set<string>();
   /** If the previous process was killed, writes that it admitted may still be running. */
   readonly #quietAt = performance.now() + LINGER_MS;
 
@@ -99,9 +100,10 @@ export class Gates {
     return lane !== undefined && (lane.gate.held || lane.lastHeldAt >= time);
   }
 
-  /** Whether a write or a CRD change is waiting for this gate. */
-  isAwaited(name: string): boolean {
-    return this.room.has(name) || (this.#lanes.get(name)?.watchers.size ?? 0) > 0;
+  /** The names that a write or a CRD change is waiting for. */
+  *awaited(): Generator<string> {
+    yield* this.room.names();
+    yield* this.#watched;
   }
 
   /** Resolves to whether `condition` came true in time. */
@@ -112,6 +114,7 @@ export class Gates {
       clearTimeout(timer);
       signal.removeEventListener('abort', giveUp);
       lane.watchers.delete(check);
+      if (lane.watchers.size === 0) this.#watched.delete(name);
       resolve(met);
     };
     const check = () => {
@@ -124,6 +127,7 @@ export class Gates {
     const timer = setTimeout(giveUp, signal.aborted ? 0 : timeoutMs);
     signal.addEventListener('abort', giveUp);
     lane.watchers.add(check);
+    this.#watched.add(name);
     this.#review(lane);
     return promise;
   }
@@ -194,8 +198,8 @@ export class Gates {
       const closedMs = Math.round(now - closedAt);
       this.metrics.closedDuration.observe((now - closedAt) / 1000);
       const { storage, generation } = gate.crd;
-      const level = this.isAwaited(crd) ? 'info' : 'debug';
       const heldWrites = this.room.waiting(crd).length;
+      const level = heldWrites > 0 ? 'info' : 'debug';
       this.#options.log[level]({ crd, storage, generation, closedMs, heldWrites }, 'write gate opened');
     }
   }

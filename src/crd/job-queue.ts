@@ -4,7 +4,8 @@ export type Job = (signal: AbortSignal) => Promise<void>;
 
 export interface JobQueueOptions {
   readonly concurrency: number;
-  readonly isUrgent: (name: string) => boolean;
+  /** The names that go first. */
+  readonly urgent: () => Iterable<string>;
   readonly onError: (name: string, error: unknown) => void;
 }
 
@@ -63,13 +64,12 @@ export class JobQueue {
   }
 
   #next(): string | undefined {
-    let first: string | undefined;
-    for (const name of this.#ready.keys()) {
-      if (this.#running.has(name)) continue;
-      if (this.#options.isUrgent(name)) return name;
-      first ??= name;
+    for (const names of [this.#options.urgent(), this.#ready.keys()]) {
+      for (const name of names) {
+        if (this.#ready.has(name) && !this.#running.has(name)) return name;
+      }
     }
-    return first;
+    return undefined;
   }
 
   async #attempt(name: string, signal: AbortSignal): Promise<void> {
@@ -88,7 +88,8 @@ export class JobQueue {
   }
 
   #retryLater(name: string, job: Job, backoff: Backoff): void {
-    const crowd = this.#options.isUrgent(name) ? 1 : Math.max(1, this.#retries.size / FULL_RATE_RETRIES);
+    const urgent = [...this.#options.urgent()].includes(name);
+    const crowd = urgent ? 1 : Math.max(1, this.#retries.size / FULL_RATE_RETRIES);
     const timer = setTimeout(() => this.#retryNow(name), backoff.next() * crowd);
     this.#retries.set(name, { job, backoff, timer });
   }

@@ -1,18 +1,10 @@
 /** How far the cluster has got with a CRD, as an operator can read it from the API. */
 import type { V1CustomResourceDefinition } from '@kubernetes/client-node';
-import {
-  IDENTITY_SELECTOR,
-  LEASES_PATH,
-  readIdentityLease,
-  readSidecarLease,
-  SIDECAR_SELECTOR,
-  type ApiserverIdentity,
-  type Lease,
-  type SidecarRecord,
-} from '../cluster/leases.ts';
+import type { ApiserverIdentity, SidecarRecord } from '../cluster/leases.ts';
 import { RUNNING_MS } from '../cluster/member.ts';
 import { parseReply, type KubeClient } from '../kube/client.ts';
 import { STORAGE_VERSIONS_PATH, type StorageVersion } from '../kube/storage-version.ts';
+import { readRoster } from '../status/roster.ts';
 import { CRDS_PATH, projectCrd, type Crd } from './crd.ts';
 import { encodingVersion, publishedBy, STORAGE_VERSION_API, storageVersionName } from './publication.ts';
 
@@ -34,13 +26,8 @@ export interface Progress {
 }
 
 export async function readSnapshot(client: KubeClient, name: string, signal: AbortSignal): Promise<Snapshot> {
-  async function leases(selector: string): Promise<Lease[]> {
-    const path = `${LEASES_PATH}?labelSelector=${encodeURIComponent(selector)}`;
-    return (await client.json<{ items: Lease[] | null }>({ path, signal })).items ?? [];
-  }
   const crd = projectCrd(await client.json<V1CustomResourceDefinition>({ path: `${CRDS_PATH}/${name}`, signal }));
-  const identities = (await leases(IDENTITY_SELECTOR)).map(readIdentityLease);
-  const sidecars = (await leases(SIDECAR_SELECTOR)).flatMap(readUnlessGarbled);
+  const { identities, sidecars } = await readRoster(client, signal);
 
   const request = { path: `${STORAGE_VERSIONS_PATH}/${storageVersionName(crd)}`, signal };
   const reply = await client.send(request);
@@ -48,14 +35,6 @@ export async function readSnapshot(client: KubeClient, name: string, signal: Abo
   // Only an API that is served names the object that it lacks.
   const apiIsOn = object !== undefined || reply.body.includes(`"name":"${storageVersionName(crd)}"`);
   return { crd, apiIsOn, object, identities, sidecars };
-}
-
-function readUnlessGarbled(lease: Lease): SidecarRecord[] {
-  try {
-    return [readSidecarLease(lease)];
-  } catch {
-    return [];
-  }
 }
 
 /**

@@ -40,7 +40,7 @@ export class Rounds {
     this.#publishing = new Trouble(log, 'cannot publish a storage version', 'publishing storage versions again');
     this.#jobs = new JobQueue({
       concurrency: 4,
-      isUrgent: (name) => gates.isAwaited(name),
+      urgent: () => gates.awaited(),
       onError: (name, error) => this.#failed(name, error),
     });
   }
@@ -73,8 +73,9 @@ export class Rounds {
 
   async #fenceAll(signal: AbortSignal): Promise<void> {
     const { cluster, gates, log, isActive } = this.#options;
-    const fence = new Fence(cluster.localClient, cluster.view().local.id);
     const trouble = new Trouble(log, 'cannot fence CRD changes', 'fencing CRD changes again');
+    const onSlow = () => trouble.report('the apiserver is far behind with CRD changes');
+    const fence = new Fence(cluster.localClient, cluster.view().local.id, onSlow);
     const backoff = new Backoff(50, 2000);
     while (!signal.aborted) {
       const rounds = isActive() ? this.#beginRounds() : [];
@@ -116,7 +117,7 @@ export class Rounds {
   async #finish(gate: Gate, round: Round, hashes: HashCheck, signal: AbortSignal): Promise<void> {
     const { crd } = round;
     const isValid = () => gate.isValid(round);
-    if (round.opens && isValid()) await hashes.wait(crd, isValid, signal);
+    if (round.switches && isValid()) await hashes.wait(crd, isValid, signal);
     if (!isValid()) return;
     await this.#publish(crd, signal);
     this.#options.gates.update(crd.name, () => gate.finishRound(round));

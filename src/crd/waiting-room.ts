@@ -51,6 +51,10 @@ export class WaitingRoom {
     return [...(this.#byName.get(name) ?? [])];
   }
 
+  names(): Iterable<string> {
+    return this.#byName.keys();
+  }
+
   has(name: string): boolean {
     return this.#byName.has(name);
   }

@@ -26,7 +26,7 @@ export const reply = (status: number, body: unknown = {}, headers: string[] = []
   body: Buffer.from(JSON.stringify(body)),
 });
 
-function client(send: (request: KubeRequest) => any, lines?: KubeClient['lines']): KubeClient {
+export function client(send: (request: KubeRequest) => any, lines?: KubeClient['lines']): KubeClient {
   return {
     send: async (request) => send(request),
     json: async (request) => parseReply(request, await send(request)),

@@ -4,7 +4,7 @@ import { fakeClock } from './fixtures.ts';
 
 function start(t, urgent: string[] = []) {
   const advance = fakeClock(t);
-  const queue = new JobQueue({ concurrency: 1, isUrgent: (name) => urgent.includes(name), onError() {} });
+  const queue = new JobQueue({ concurrency: 1, urgent: () => urgent, onError() {} });
   const stop = new AbortController();
   void queue.run(stop.signal);
   t.teardown(() => stop.abort());
