@@ -1,0 +1,33 @@
+import { systemProgram, type Cluster } from '../harness/index.ts';
+
+/** HAProxy with TCP passed through and `/readyz` checked. It listens at `cluster.balancer`. */
+export async function startHaproxy(cluster: Cluster): Promise<void> {
+  const { balancer, nodes, site } = cluster;
+  const config = `
+global
+  nbthread 1
+  maxconn 400
+defaults
+  mode tcp
+  retries 3
+  option redispatch 1
+  timeout connect 10s
+  timeout check 10s
+  timeout client 10m
+  timeout server 10m
+listen apiservers
+  bind ${balancer.host}:${balancer.port}
+  balance roundrobin
+  option httpchk GET /readyz
+  http-check expect status 200
+  default-server check check-ssl verify none inter 500ms fall 2 rise 1
+${nodes.map(({ name, uvip }) => `  server ${name} ${uvip.host}:${uvip.port}`).join('\n')}
+`;
+  const haproxy = cluster.run('haproxy', [
+    systemProgram('haproxy') as string,
+    '-db',
+    '-f',
+    site.write('haproxy.cfg', config),
+  ]);
+  await haproxy.until('to pass a request on', () => balancer.get('/version'));
+}
