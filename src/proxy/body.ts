@@ -13,7 +13,7 @@ const TOTAL_BYTES = 64 * 2 ** 20;
 /** What a connection may hold even when others have used up the total. */
 const CONNECTION_BYTES = 256 * 1024;
 
-/** The bytes of request bodies that uvip holds, over all connections. */
+/** The bytes of request bodies that uvip holds for one class of callers, over all connections. */
 export interface BodyBudget {
   held: number;
 }

@@ -128,7 +128,7 @@ async function transmit(
     throw error;
   } finally {
     upstream.waitingReads.delete(relay);
-    if (shares && streaming) exchange.onClose(() => connection.sharing--);
+    if (shares && streaming && !exchange.closed) exchange.onClose(() => connection.sharing--);
     else if (shares) connection.sharing--;
   }
 }

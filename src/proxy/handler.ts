@@ -1,3 +1,4 @@
+import type { Readable } from 'node:stream';
 import type { Credentials } from '../credentials/credentials.ts';
 import { firstHeader } from '../http/headers.ts';
 import {
@@ -37,7 +38,8 @@ export class Handler {
 
   readonly #options: HandlerOptions;
   readonly #dispatcher: Dispatcher;
-  readonly #budget: BodyBudget = { held: 0 };
+  /** Anyone can make uvip hold a body, and that must not crowd out callers whose certificates it has verified. */
+  readonly #budgets: Record<'verified' | 'others', BodyBudget> = { verified: { held: 0 }, others: { held: 0 } };
 
   constructor(options: HandlerOptions) {
     this.#options = options;
@@ -61,7 +63,7 @@ export class Handler {
         proxyLeaf: credentials.proxyPair.current.leaf,
       };
       request = inspect(exchange, identify(exchange, exchange.connection.certificate, trust));
-      if (exchange.body) await this.#prefetchBody(request, new RequestBody(exchange, exchange.body, this.#budget));
+      if (exchange.body) await this.#prefetchBody(request, exchange.body);
       answer = await (this.#answerItself(request) ?? this.#dispatcher.dispatch(request));
     } catch (error) {
       refusal = this.#asRefusal(error, exchange);
@@ -70,14 +72,17 @@ export class Handler {
     traffic.requests--;
     request?.body?.release();
     this.#record(exchange, request, exchange.closed && refusal ? CLIENT_LEFT : answer.status, refusal);
-    this.#finish(exchange, request, answer);
     // A new handshake is checked against today's CAs, and may bring a renewed certificate.
     if (refusal?.status === 401) exchange.connection.retire();
+    this.#finish(exchange, request, answer);
   }
 
-  async #prefetchBody(request: ApiRequest, body: RequestBody): Promise<void> {
-    request.body = body;
-    await body.prefetch();
+  async #prefetchBody(request: ApiRequest, source: Readable): Promise<void> {
+    const { exchange, vouched } = request;
+    request.body = new RequestBody(exchange, source, this.#budgets[vouched ? 'verified' : 'others']);
+    await request.body.prefetch();
+    // It would take a place at a write gate, and never be heard to leave.
+    if (exchange.closed) throw new Error('the client has left');
     request.readyAt = performance.now();
   }
 

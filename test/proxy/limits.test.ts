@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import { PassThrough } from 'node:stream';
 import t from 'tap';
-import { bodyOf, linesOf, onEveryRoute, PODS, startRig, until, WATCH, type Rig } from './rig.ts';
+import { bodyOf, ca, linesOf, onEveryRoute, PODS, startRig, until, WATCH, type Rig } from './rig.ts';
 
 const CRDS = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
 const PREFACE = 'PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0';
@@ -43,8 +43,8 @@ t.test('requests with large headers take at most 100 sockets for one connection'
   const client = await rig.client('HTTP/2');
   const goaway = once(client.http2, 'goaway');
   const headers = { g: Array(20).fill('x'.repeat(2000)) };
-  await Promise.all(Array.from({ length: 100 }, () => client.open(WATCH, { headers })));
-  t.match(await client.request(WATCH, { headers }), { status: 429, headers: { 'retry-after': '1' } });
+  for (let i = 0; i < 100; i++) await client.open(WATCH, { headers });
+  t.match(await client.request(PODS, { headers }), { status: 429, headers: { 'retry-after': '1' } });
   await goaway;
   t.same([rig.apiserver.sockets.size, rig.traffic.watches.size], [100, 100]);
 });
@@ -154,6 +154,8 @@ t.test('bodies that one client makes uvip hold are bounded, and others are still
   t.match(await Promise.any(answers), { status: 429, headers: { 'retry-after': '1' } });
   const other = await rig.client('HTTP/2');
   t.equal((await other.request(CRDS, { method: 'POST', body: 'x'.repeat(200_000) })).body.length, 200_000);
+  const admin = await rig.client('HTTP/2', await ca.issue({ user: 'admin' }));
+  t.equal((await admin.request(CRDS, { method: 'POST', body: Buffer.alloc(3_000_000) })).body.length, 3_000_000);
 });
 
 t.test('no path, method or header becomes a metric label', async (t) => {

@@ -1,7 +1,7 @@
 import { constants } from 'node:http2';
 import { PassThrough } from 'node:stream';
 import t from 'tap';
-import { bodyOf, cutOff, onEveryRoute, PODS, startRig, until } from './rig.ts';
+import { bodyOf, ca, cutOff, onEveryRoute, PODS, startRig, until } from './rig.ts';
 
 const CRDS = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
 
@@ -79,4 +79,26 @@ t.test('a CRD change is not repeated when a read after it fails', async (t) => {
   rig.apiserver.serve = (request, response) => (request.method === 'GET' ? cutOff(request) : response.end());
   const { status } = await (await rig.client('HTTP/1.1')).request(CRDS, { method: 'POST', body: {} });
   t.same([status, rig.apiserver.seen.map(({ method }) => method)], [502, ['POST', 'GET']]);
+});
+
+t.test('a 401 that ends a connection says so, or the next write would race with the close', async (t) => {
+  const rig = await startRig(t);
+  const expired = await ca.issue({ user: 'bob', notAfter: new Date(Date.now() - 1000) });
+  t.match(await (await rig.client('HTTP/1.1', expired)).request(PODS), {
+    status: 401,
+    headers: { connection: 'close' },
+  });
+});
+
+t.test('a write whose client left in mid-body takes no place at a gate', async (t) => {
+  const rig = await startRig(t);
+  const admit = t.capture(rig.gate, 'admit');
+  const start = Promise.withResolvers<void>();
+  rig.handler.startingUp = start.promise;
+  const { socket } = await rig.raw();
+  socket.end('POST /apis/example.com/v1/things HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{');
+  await until('it to have left', () => rig.traffic.requests === 1 && rig.listener.connections.size === 0);
+  start.resolve();
+  await until('it to be counted', async () => (await rig.registry.metrics()).includes('code="499"'));
+  t.same(admit(), []);
 });
