@@ -3,8 +3,8 @@ import { execFileSync } from 'node:child_process';
 import { chownSync, cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { onExit } from 'signal-exit';
 import { NEW_SERVER, OLD_SERVER, ROOT, SKEW, startCluster, systemProgram } from '../harness/index.ts';
+import { atExit } from './at-exit.ts';
 import { buildRoot, runtimeRoot } from './base.ts';
 
 const missing = [
@@ -21,7 +21,7 @@ t.setTimeout(20 * 60_000);
 
 const USER = 65532;
 const dir = mkdtempSync(join(tmpdir(), 'uvip-image-'));
-onExit(() => rmSync(dir, { recursive: true, force: true }));
+atExit(() => rmSync(dir, { recursive: true, force: true }));
 
 // A store of its own leaves the machine's images alone. vfs and chroot work inside a container too.
 const STORE = [`--root=${dir}/store`, `--runroot=${dir}/run`, '--storage-driver=vfs'];

@@ -7,9 +7,10 @@ import { ROOT, tool } from '../harness/index.ts';
 
 const WORKFLOW = join(ROOT, '.github/workflows/ci.yaml');
 
-function runWith(programs: Record<string, string>, dir: string) {
+function runWith(programs: Record<string, string>, dir: string, PATH = dir) {
   for (const name of Object.keys(programs)) chmodSync(join(dir, name), 0o755);
-  return spawnSync(process.execPath, [join(ROOT, 'e2e/kind/main.ts')], { env: { PATH: dir }, encoding: 'utf8' });
+  const env = { PATH, UVIP_TOOLS_DIR: process.env.UVIP_TOOLS_DIR };
+  return spawnSync(process.execPath, [join(ROOT, 'e2e/kind/main.ts')], { env, encoding: 'utf8' });
 }
 
 t.test('without Docker and kind, the command names both', async (t) => {
@@ -23,6 +24,13 @@ t.test('with a Docker client but no engine, it says so', async (t) => {
   const { status, stderr } = runWith(programs, t.testdir(programs));
   t.equal(status, 1);
   t.match(stderr, 'No Docker engine answers: no socket');
+});
+
+t.test('a cluster that fails to come up is deleted, after its logs are saved', async (t) => {
+  const programs = { docker: '#!/bin/sh\n', kind: '#!/bin/sh\necho "$1" >>"$0.calls"\n[ "$1" != create ]\n' };
+  const dir = t.testdir(programs);
+  t.equal(runWith(programs, dir, `${dir}:${process.env.PATH}`).status, 1);
+  t.equal(readFileSync(join(dir, 'kind.calls'), 'utf8'), '--version\ncreate\nexport\ndelete\n');
 });
 
 t.test('actionlint accepts the workflow, which calls only scripts that exist', async (t) => {

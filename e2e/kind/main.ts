@@ -11,13 +11,13 @@ if (missing.length > 0) {
 
 const { default: t } = await import('tap');
 t.setTimeout(55 * 60_000);
-const { onExit } = await import('signal-exit');
+const { atExit } = await import('../image/at-exit.ts');
 const { runScenarios } = await import('../scenarios/index.ts');
 const { KindCluster } = await import('./cluster.ts');
 const { runStreams } = await import('./streams.ts');
 
 const kind = new KindCluster();
-onExit((code) => kind.delete(code ? join(tmpdir(), 'uvip-kind-logs') : undefined));
+atExit((code) => kind.delete(code ? join(tmpdir(), 'uvip-kind-logs') : undefined));
 const cluster = await kind.start((step) => t.comment(step));
 runScenarios(t, cluster);
 runStreams(t, cluster);
