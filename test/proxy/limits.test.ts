@@ -162,7 +162,7 @@ t.test('no path, method or header becomes a metric label', async (t) => {
   const rig = await startRig(t);
   const client = await rig.client('HTTP/2');
   const series = async () => (await rig.registry.metrics()).split('\n').length;
-  await client.request('/apis/g/v/r');
+  await client.request('/apis/g/v/r', { method: 'M' });
   const before = await series();
   for (let i = 0; i < 20; i++) {
     await client.request(`/apis/g${i}/v${i}/r${i}`, { method: `M${i}`, headers: { 'user-agent': `u${i}` } });
