@@ -12,7 +12,7 @@ import { CHURNS } from './churn.ts';
 /** Compiled code goes on growing a little after the warm-up, and uvip's own calls come and go. */
 const SLACK = { heapMiB: 4, residentMiB: 48, sockets: 3, timers: 3 };
 /** Idle connections to the apiservers are kept for a minute. */
-const SETTLE_MS = 150_000;
+const SETTLE_MS = 120_000;
 
 type Usage = typeof SLACK;
 
@@ -56,8 +56,7 @@ function excesses(usage: Usage, baseline: Usage): string[] {
   return over.map((kind) => `${kind} went from ${baseline[kind]} to ${usage[kind]}`);
 }
 
-async function settle(node: Node, baseline: Usage): Promise<Usage> {
-  const end = performance.now() + SETTLE_MS;
+async function settle(node: Node, baseline: Usage, end: number): Promise<Usage> {
   for (;;) {
     const usage = await measure(node);
     if (excesses(usage, baseline).length === 0 || performance.now() > end) return usage;
@@ -75,11 +74,12 @@ async function soak(cluster: Cluster): Promise<void> {
   const end = await measureAll();
 
   console.log('Waiting for idle connections to close.');
+  const deadline = performance.now() + SETTLE_MS;
   const table: Record<string, Usage> = {};
   for (const [index, node] of cluster.nodes.entries()) {
     // Memory is compared with that of a warm process, and the rest with a process that has served nobody.
     const baseline = { ...warm[index], sockets: idle[index].sockets, timers: idle[index].timers };
-    const settled = await settle(node, baseline);
+    const settled = await settle(node, baseline, deadline);
     failures.push(...excesses(settled, baseline).map((excess) => `sidecar ${node.name}: ${excess}`));
     const stages = { idle: idle[index], warm: warm[index], end: end[index], settled };
     for (const [stage, usage] of Object.entries(stages)) table[`${node.name} ${stage}`] = usage;
@@ -89,7 +89,11 @@ async function soak(cluster: Cluster): Promise<void> {
   failures.push(...bugsLogged(cluster.nodes).map((line) => JSON.stringify(line)));
 }
 
-const sidecar = { nodeFlags: ['--expose-gc', `--import=${join(import.meta.dirname, 'gauge.ts')}`] };
+// The image's limit, from the start: V8 otherwise grows its young generation for minutes, which looks like a leak.
+const YOUNG_GENERATION = ['--min-semi-space-size=16', '--max-semi-space-size=16'];
+const sidecar = {
+  nodeFlags: [...YOUNG_GENERATION, '--expose-gc', `--import=${join(import.meta.dirname, 'gauge.ts')}`],
+};
 const cluster = await Cluster.create({ servers: [OLD_SERVER, NEW_SERVER], storageVersionApi: true, sidecar });
 try {
   await cluster.start();

@@ -85,7 +85,7 @@ t.test('any record survives being stored', async (t) => {
     const read = readSidecarLease(JSON.parse(JSON.stringify(writeSidecarLease(record))));
     return /^apiserver-[a-z2-7]{26}$/.test(read.id) && outline(read) === outline(record);
   });
-  t.doesNotThrow(() => fc.assert(survives, SEEDED));
+  await t.resolves(fc.assert(survives, SEEDED));
 });
 
 t.test('any annotation gives a usable record, or an error that names it', async (t) => {
@@ -98,7 +98,7 @@ t.test('any annotation gives a usable record, or an error that names it', async 
       return (error as Error).message.startsWith(`annotation ${name}: `);
     }
   });
-  t.doesNotThrow(() => fc.assert(isHandled, { ...SEEDED, numRuns: 1000 }));
+  await t.resolves(fc.assert(isHandled, { ...SEEDED, numRuns: 1000 }));
 });
 
 t.test("StorageVersion objects give each server's built-in resources", async (t) => {

@@ -8,7 +8,7 @@ import { warningValue } from '../../src/kube/status.ts';
 import { group } from '../cluster/fixtures.ts';
 
 const SEEDED = { seed: 20260102, numRuns: 500 };
-const holds = (t, property) => t.resolves(async () => fc.assert(property, SEEDED));
+const holds = (t, property) => t.resolves(fc.assert(property, SEEDED));
 
 function summary(method, target) {
   const { isResource, verb, group, version, namespace, resource, name, subresource } = classify(method, target);
