@@ -10,7 +10,11 @@ const WORKFLOW = join(ROOT, '.github/workflows/ci.yaml');
 function runWith(programs: Record<string, string>, dir: string, PATH = dir) {
   for (const name of Object.keys(programs)) chmodSync(join(dir, name), 0o755);
   const env = { PATH, UVIP_TOOLS_DIR: process.env.UVIP_TOOLS_DIR };
-  return spawnSync(process.execPath, [join(ROOT, 'e2e/kind/main.ts')], { env, encoding: 'utf8' });
+  // tap would add its loaders, under which the imports are slow.
+  return spawnSync('/usr/bin/env', ['--unset=NODE_OPTIONS', process.execPath, join(ROOT, 'e2e/kind/main.ts')], {
+    env,
+    encoding: 'utf8',
+  });
 }
 
 t.test('without Docker and kind, the command names both', async (t) => {
