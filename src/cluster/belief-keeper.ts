@@ -72,8 +72,10 @@ export class BeliefKeeper {
     if (signal.aborted || process !== this.#process) return false;
 
     if (proven && newest !== inUse) upstream.vouchWith(newest);
+    // Having no verdict is news only if a pair is waiting for one.
+    const awaited = (this.current === undefined || newest !== inUse) && !this.#options.inOutage();
     if (proven) this.#trouble.clear();
-    else if (verdict instanceof Disbelieved || !this.#options.inOutage()) this.#trouble.report(verdict);
+    else if (verdict instanceof Disbelieved || awaited) this.#trouble.report(verdict);
     // Any other error is no verdict, and the last one stands.
     if (verdictInUse instanceof Disbelieved) this.current = undefined;
     else if (!(verdictInUse instanceof Error)) this.current = verdictInUse;

@@ -1,0 +1,57 @@
+// Things for a Lease to point at, and a network that can fail: what no real server will do on request.
+import { once } from 'node:events';
+import type { RequestListener } from 'node:http';
+import { createServer as createHttpsServer } from 'node:https';
+import { connect, createServer, type Socket } from 'node:net';
+import { apiserverId, LEASES_PATH, sidecarLeaseName } from '../../src/cluster/leases.ts';
+import { PORTS, type Cluster, type Endpoint } from '../harness/index.ts';
+
+export const leasePath = (hostname: string) => `${LEASES_PATH}/${sidecarLeaseName(apiserverId(hostname))}`;
+
+/** Writes a sidecar's Lease for a host that has none. */
+export function plantLease(api: Endpoint, hostname: string, host: string, annotations = {}) {
+  const metadata = {
+    name: sidecarLeaseName(apiserverId(hostname)),
+    labels: { 'uvip.io/sidecar': 'true' },
+    annotations: { 'uvip.io/address': `${host}:${PORTS.secure}`, 'uvip.io/hostname': hostname, ...annotations },
+  };
+  return api.create(LEASES_PATH, { metadata });
+}
+
+/** An HTTPS server on an address of the cluster's, which counts its connections and keeps its requests. */
+export async function startImpostor(t, cluster: Cluster, pair: { cert: string; key: string }, answer: RequestListener) {
+  const impostor = { host: cluster.site.newAddress(), connections: 0, requests: [] as string[] };
+  const server = createHttpsServer(pair, (request, response) => {
+    impostor.requests.push(request.url ?? '');
+    answer(request, response);
+  });
+  server.on('connection', () => impostor.connections++);
+  await once(server.listen(PORTS.secure, impostor.host), 'listening');
+  t.teardown(() => server.close().closeAllConnections());
+  return impostor;
+}
+
+/** Passes TCP on to `target` until it is cut, and then drops every byte in silence, as a partition does. */
+export async function startCable(t, host: string, target: Endpoint) {
+  const sockets = new Set<Socket>();
+  let isCut = false;
+  const join = (from: Socket, to: Socket) => {
+    sockets.add(from);
+    from.on('data', (chunk) => isCut || to.write(chunk)).on('error', () => {});
+    from.on('close', () => sockets.delete(from) && (isCut || to.destroySoon()));
+  };
+  const server = createServer({ noDelay: true }, (near) => {
+    const far = connect({ host: target.host, port: target.port, noDelay: true });
+    join(near, far);
+    join(far, near);
+  });
+  await once(server.listen(PORTS.secure, host), 'listening');
+  const mend = () => {
+    isCut = false;
+    // Their streams have holes in them.
+    for (const socket of sockets) socket.destroy();
+  };
+  server.unref();
+  t.teardown(() => void server.close());
+  return { host, mend, cut: () => void (isCut = true) };
+}
