@@ -48,7 +48,7 @@ export interface GateOptions {
 /** A request to a resource that isn't built in, by any method but GET and HEAD, bound for the local apiserver. */
 export interface Write {
   readonly info: RequestInfo;
-  /** How much of its body uvip holds in memory. */
+  /** How much of it uvip holds in memory. */
   readonly bytes: number;
   /** Who is asking, as far as uvip can tell. It can't check a token, so anybody can appear to have one. */
   readonly caller: Caller;

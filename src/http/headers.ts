@@ -25,6 +25,10 @@ export function filterHeaders(headers: HeaderList, keep: (name: string, value: s
   return kept;
 }
 
+export function headerBytes(headers: HeaderList): number {
+  return headers.reduce((bytes, text) => bytes + text.length, 0);
+}
+
 export function withoutHeaders(headers: HeaderList, ...names: string[]): string[] {
   return filterHeaders(headers, (name) => !names.includes(name));
 }

@@ -1,6 +1,6 @@
 /** Sends one request to one server. It chooses no server, and retries nothing. */
 import type { Monitor } from '../cluster/monitor.ts';
-import { headerValues, withHeader, withoutHeaders, type HeaderList } from '../http/headers.ts';
+import { headerBytes, headerValues, withHeader, withoutHeaders, type HeaderList } from '../http/headers.ts';
 import { HOP_HEADER } from '../http/protocol.ts';
 import type { Reply, SendAsCaller, Variation } from '../http/reply.ts';
 import type { HeaderRules } from '../identity/header-rules.ts';
@@ -139,5 +139,5 @@ function ownsChannel(request: ApiRequest, { headers, body, longRunning }: Outgoi
   const streamsBody = body !== undefined && !Buffer.isBuffer(body);
   const multiplexes = connection.session !== undefined && (longRunning || connection.sharing >= SHARED_PER_CLIENT);
   if (request.turnedAway || !(streamsBody || multiplexes)) return false;
-  return headers.reduce((bytes, text) => bytes + text.length, 0) < HTTP2_HEADER_BYTES;
+  return headerBytes(headers) < HTTP2_HEADER_BYTES;
 }

@@ -1,5 +1,6 @@
 /** Requests for the local apiserver that the CRD write gate has a say in. */
 import type { Caller, WriteGate } from '../crd/ports.ts';
+import { headerBytes } from '../http/headers.ts';
 import type { Reply } from '../http/reply.ts';
 import { Refusal } from '../kube/status.ts';
 import { isBuiltIn } from '../routing/built-in.ts';
@@ -32,7 +33,7 @@ export async function writeThroughGate(attempt: Attempt, gate: WriteGate): Promi
 
   const admitted = gate.admit({
     info,
-    bytes: body?.bytes ?? 0,
+    bytes: (body?.bytes ?? 0) + exchange.target.length + headerBytes(exchange.headers),
     caller: callerOf(request),
     onAbandon: (listener) => exchange.onClose(listener),
     interrupt() {

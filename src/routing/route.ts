@@ -68,9 +68,9 @@ export function route(view: View, need: Need, options: RouteOptions): Route {
   const willing = (server: Server) => (server.takesOurWord || !need.vouched) && !options.failed?.includes(server.id);
   const usable = (server: Server) => server.healthy && willing(server);
 
-  // Healthy or not: these are how one finds out.
+  // Ready or not: these are how one finds out. But one that doesn't answer probes would only make them hang.
   if (isAlwaysLocal(info)) {
-    if (!willing(local)) throw unavailable('no-healthy-server');
+    if (!willing(local) || !local.running) throw unavailable('no-healthy-server');
     return { server: local, reason: 'always-local', fromCatalog: false };
   }
 

@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import { PassThrough } from 'node:stream';
 import t from 'tap';
+import { Refusal } from '../../src/kube/status.ts';
 import { bodyOf, ca, linesOf, onEveryRoute, PODS, startRig, until, WATCH, type Rig } from './rig.ts';
 
 const CRDS = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
@@ -168,4 +169,17 @@ t.test('no path, method or header becomes a metric label', async (t) => {
     await client.request(`/apis/g${i}/v${i}/r${i}`, { method: `M${i}`, headers: { 'user-agent': `u${i}` } });
   }
   t.equal(await series(), before);
+});
+
+t.test("a held write's headers count towards the gate's bytes", async (t) => {
+  const rig = await startRig(t);
+  const weights: number[] = [];
+  rig.gate.admit = ({ bytes }) => {
+    weights.push(bytes);
+    throw new Refusal(503, 'test', 'closed');
+  };
+  const client = await rig.client('HTTP/1.1');
+  const options = { method: 'POST', headers: { padding: 'x'.repeat(500_000) }, body: 'x'.repeat(1000) };
+  t.equal((await client.request('/apis/example.com/v1/widgets', options)).status, 503);
+  t.ok(weights[0] > 501_000 && weights[0] < 502_000, `${weights[0]} bytes`);
 });

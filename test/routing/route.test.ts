@@ -90,6 +90,13 @@ const CASES = [
     503,
   ],
   ['a token user there', [local(33), peer('b', 34, { takesOurWord: false })], CLAIMS, {}, 'b peer-only'],
+  [
+    '/readyz of an apiserver that is not running',
+    [local(33, { ...DOWN, running: false }), peer('b', 34)],
+    '/readyz',
+    {},
+    503,
+  ],
   ...['/livez', '/readyz/etcd', '/healthz', '/metrics', '/debug/pprof/', '/logs/'].map((path) => [
     path,
     localDown,
