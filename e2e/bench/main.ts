@@ -5,6 +5,7 @@ import { availableParallelism, cpus, totalmem } from 'node:os';
 import { parseArgs } from 'node:util';
 import { needs } from '../harness/index.ts';
 import { discovery, manyCrds } from './crds.ts';
+import { gate } from './gate.ts';
 import { idle, slowList } from './memory.ts';
 import { plot } from './plot.ts';
 import { GET_BY_TOKEN, LATENCY, latency, reads, WRITE, writes } from './requests.ts';
@@ -12,7 +13,7 @@ import { saturation } from './saturation.ts';
 import { FULL, QUICK, setStage } from './stage.ts';
 import { WATCH_CPU, WATCH_MEMORY, watches } from './watches.ts';
 
-const PARTS = { idle, reads, writes, latency, discovery, saturation, watches, list: slowList, crds: manyCrds };
+const PARTS = { idle, reads, writes, latency, discovery, gate, saturation, watches, list: slowList, crds: manyCrds };
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,

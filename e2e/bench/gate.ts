@@ -1,31 +1,11 @@
-// What the write gate costs in time. On its own: `node e2e/crd/timing.ts`, after `npm run build`.
+// How long the write gate holds things up, on idle servers.
 import { randomUUID } from 'node:crypto';
-import { Cluster, eventually, type Endpoint } from '../harness/index.ts';
-import { confirmed, Widgets } from './widgets.ts';
+import { confirmed, Widgets } from '../crd/widgets.ts';
+import { eventually, type Endpoint } from '../harness/index.ts';
+import type { Stage } from './stage.ts';
 
-/** Milliseconds. */
-export interface Spread {
-  median: number;
-  p90: number;
-  max: number;
-}
-
-export interface GateTiming {
-  /** The longest write during each storage version change, with one writer going through each sidecar. */
-  writePause: Spread;
-  /** The same directly, where the apiserver builds a new handler and nothing is held. */
-  writePauseDirect: Spread;
-  create: Spread;
-  createDirect: Spread;
-  /** Directly, until every apiserver serves the new CRD, which is what the reply through uvip means. */
-  createDirectUntilServed: Spread;
-}
-
-function spread(samples: number[]): Spread {
-  const sorted = samples.toSorted((a, b) => a - b);
-  const at = (share: number) => Math.round(sorted[Math.floor(share * (sorted.length - 1))]);
-  return { median: at(0.5), p90: at(0.9), max: at(1) };
-}
+const PAUSE = 'longest write during a storage version change (ms)';
+const CREATE = 'CRD create (ms)';
 
 async function timed(action: () => Promise<unknown>): Promise<number> {
   const started = performance.now();
@@ -66,36 +46,24 @@ async function writePauses(endpoints: Endpoint[], rounds: number): Promise<numbe
   return pauses.slice(1);
 }
 
-/** Needs a running cluster with a sidecar on every node. It deletes the CRDs that it makes. */
-export async function measureGateTiming(cluster: Cluster, rounds = 30): Promise<GateTiming> {
+export async function gate({ cluster, size, results }: Stage): Promise<void> {
   const [uvip, direct] = (['uvip', 'direct'] as const).map((route) => cluster.nodes.map((node) => node[route]));
-  const writePause = spread(await writePauses(uvip, rounds));
-  const writePauseDirect = spread(await writePauses(direct, rounds));
+  for (const pause of await writePauses(uvip, size.crdChanges)) results.add(PAUSE, 'uvip', pause);
+  // Here nothing is held, but the apiserver builds a new handler.
+  for (const pause of await writePauses(direct, size.crdChanges)) results.add(PAUSE, 'direct', pause);
 
-  const [create, createDirect, untilServed] = [[], [], []];
-  for (let round = 0; round < rounds; round++) {
+  for (let round = 0; round < size.crdChanges; round++) {
     const [first, second] = [newWidgets(), newWidgets()];
     const reply = await timed(async () => confirmed(await first.install(direct[0])));
-    createDirect.push(reply);
-    untilServed.push(reply + (await timed(() => served(first, direct))));
+    results.add(CREATE, 'direct', reply);
+    // This is what the reply through uvip means.
+    results.add(CREATE, 'direct, until both serve it', reply + (await timed(() => served(first, direct))));
     // A no-op returns when the sidecars have finished with the first, so that the second has them to itself.
     confirmed(await first.change(uvip[0], {}));
-    create.push(await timed(async () => confirmed(await second.install(uvip[0]))));
+    results.add(CREATE, 'uvip', await timed(async () => confirmed(await second.install(uvip[0]))));
     for (const { crdPath } of [first, second]) {
       await direct[0].delete(crdPath);
       await eventually('the CRD to go', async () => (await direct[0].request(crdPath)).status === 404);
     }
-  }
-  const creates = { create: spread(create), createDirect: spread(createDirect) };
-  return { writePause, writePauseDirect, ...creates, createDirectUntilServed: spread(untilServed) };
-}
-
-if (import.meta.main) {
-  const cluster = await Cluster.create({ storageVersionApi: true });
-  try {
-    await cluster.start();
-    console.table(await measureGateTiming(cluster));
-  } finally {
-    await cluster.stop();
   }
 }
