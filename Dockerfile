@@ -1,6 +1,6 @@
 # BUILD_IMAGE needs Node 24, npm and a shell. RUNTIME_IMAGE needs only Node 24 on its PATH.
-ARG BUILD_IMAGE=docker.io/library/node:24-slim
-ARG RUNTIME_IMAGE=docker.io/library/node:24-slim
+ARG BUILD_IMAGE=node:24-slim
+ARG RUNTIME_IMAGE=node:24-slim
 
 FROM ${BUILD_IMAGE} AS build
 WORKDIR /app

@@ -83,7 +83,7 @@ export async function startContenders(cluster: Cluster, [local, other]: Node[]) 
     let daemon: Daemon | undefined;
     async function restart() {
       await daemon?.stop();
-      daemon = cluster.run(`proxy-${endpoint.host}`, command, { NODE_OPTIONS: '' });
+      daemon = cluster.run(`proxy-${endpoint.host}`, command);
       await daemon.until('to answer', () => endpoint.get('/version', { fresh: true }));
     }
     await restart();

@@ -20,11 +20,7 @@ export async function saturation(stage: Stage): Promise<void> {
   const settings = { host, port, target: node.direct.url, ca: site.ca.cert, pairs, objectBytes: OBJECT_BYTES };
   const program = join(import.meta.dirname, 'cheap-upstream.ts');
   const files = { certFile: node.certFile, keyFile: node.keyFile };
-  const standIn = cluster.run(
-    'cheap-upstream',
-    [process.execPath, program, JSON.stringify({ ...settings, ...files })],
-    { NODE_OPTIONS: '' },
-  );
+  const standIn = cluster.run('cheap-upstream', [process.execPath, program, JSON.stringify({ ...settings, ...files })]);
   await standIn.until('to answer', () => upstream.get(CHEAP));
   const pointAt = async ({ url }: Endpoint) => {
     writeFileSync(node.sidecar.kubeconfigFile, kubeconfigText(url, site.ca.cert, site.users.uvip));

@@ -121,7 +121,6 @@ t.test('the hosted template is a valid container, whose arguments start a sideca
   await a.sidecar.stop();
   a.sidecar.spawn([process.execPath, join(ROOT, 'dist/main.js'), ...args], {
     hostname: a.name,
-    env: { NODE_OPTIONS: '' },
   });
   const targets = [
     container.readinessProbe.httpGet,

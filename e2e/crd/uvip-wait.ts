@@ -5,5 +5,5 @@ import type { Widgets } from './widgets.ts';
 /** Runs the built `uvip wait`. By default it looks once. */
 export function uvipWait(endpoint: Endpoint, { name }: Widgets, timeout = '0s') {
   const command = [process.execPath, join(ROOT, 'dist/main.js'), 'wait', `crd/${name}`, `--timeout=${timeout}`];
-  return startCommand(command, { env: { NODE_OPTIONS: '', KUBECONFIG: endpoint.kubeconfig() } }).done;
+  return startCommand(command, { env: { KUBECONFIG: endpoint.kubeconfig() } }).done;
 }

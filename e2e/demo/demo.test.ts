@@ -4,7 +4,7 @@ import t from 'tap';
 import { eventually, Hopeless, kubectl, SKEW, startCommand } from '../harness/index.ts';
 
 t.test('the demo shows each difference, keeps the cluster when asked, and cleans up when stopped', async (t) => {
-  const env = { NODE_OPTIONS: '', FORCE_COLOR: '0' };
+  const env = { FORCE_COLOR: '0' };
   const demo = startCommand([process.execPath, join(import.meta.dirname, 'main.ts'), '--keep'], { env });
   t.teardown(demo.stop);
   const findKubeconfig = () => {

@@ -7,6 +7,14 @@ export interface Exit {
   signal: NodeJS.Signals | null;
 }
 
+/**
+ * The kernel kills it when this process dies, however that happens. And it runs without tap's loaders, which tap puts
+ * in every child's NODE_OPTIONS, whatever is passed to spawn.
+ */
+export function asChild(command: string[]): string[] {
+  return ['setpriv', '--pdeathsig', 'KILL', 'env', '--unset=NODE_OPTIONS', ...command];
+}
+
 /** A long-running program that can be started again and again, with one log file for all its runs. */
 export class Daemon {
   readonly name: string;
@@ -36,8 +44,7 @@ export class Daemon {
   /** Every wrapper execs the next, so `pid` is the program itself and signals reach it. */
   spawn(command: string[], { hostname, env }: { hostname?: string; env?: Record<string, string> } = {}): void {
     if (this.running) throw new Error(`${this.name} is running already`);
-    // The kernel kills it when this process dies, however that happens.
-    const tied = ['setpriv', '--pdeathsig', 'KILL', ...command];
+    const tied = asChild(command);
     const named = ['unshare', '-Ur', '--uts', 'sh', '-c', 'hostname "$0" && exec "$@"', hostname ?? '', ...tied];
     const [program, ...args] = hostname ? named : tied;
 

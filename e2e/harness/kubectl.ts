@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { stringify } from 'yaml';
 import type { Identity } from './http.ts';
+import { asChild } from './daemon.ts';
 import { kubernetesTool, NEW } from './tools.ts';
 
 export function kubeconfigText(server: string, ca: string, { cert, key, token }: Identity): string {
@@ -31,7 +32,8 @@ export interface CommandResult {
 
 /** Starts a short-lived program. `result` fills as it runs, and `done` gives it when the program has ended. */
 export function startCommand(command: string[], { input = '', env = {} }: { input?: unknown; env?: object } = {}) {
-  const child = spawn('setpriv', ['--pdeathsig', 'KILL', ...command], { env: { ...process.env, ...env } });
+  const [program, ...args] = asChild(command);
+  const child = spawn(program, args, { env: { ...process.env, ...env } });
   const result: CommandResult = { code: null, stdout: '', stderr: '' };
   child.stdout.setEncoding('utf8').on('data', (text: string) => (result.stdout += text));
   child.stderr.setEncoding('utf8').on('data', (text: string) => (result.stderr += text));

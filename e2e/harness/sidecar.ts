@@ -58,9 +58,8 @@ export class Sidecar extends Daemon {
     this.settings = { ...this.settings, ...changes };
     const { nodeFlags = [], env } = this.settings;
     const command = [process.execPath, ...nodeFlags, join(ROOT, 'dist/main.js'), ...this.args()];
-    // tap's loaders are in NODE_OPTIONS, and don't belong in the product.
     const cache = join(ROOT, 'node_modules/.cache/uvip-e2e');
-    this.spawn(command, { env: { NODE_OPTIONS: '', NODE_COMPILE_CACHE: cache, ...env } });
+    this.spawn(command, { env: { NODE_COMPILE_CACHE: cache, ...env } });
   }
 
   /** Waits until it is up, ready or not. */

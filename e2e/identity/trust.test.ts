@@ -44,7 +44,7 @@ const serves = () => eventually('bob to be served', async () => (await whoAmI(uv
 /** The harness would name the allowed front proxies, which an operator may leave to the apiserver. */
 function startWithoutAllowedNames(): void {
   const args = sidecar.args().filter((arg) => !arg.startsWith('--requestheader-allowed-names'));
-  sidecar.spawn([process.execPath, join(ROOT, 'dist/main.js'), ...args], { env: { NODE_OPTIONS: '' } });
+  sidecar.spawn([process.execPath, join(ROOT, 'dist/main.js'), ...args]);
 }
 
 t.test("before the apiserver's settings have been read", async (t) => {

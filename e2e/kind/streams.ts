@@ -14,7 +14,7 @@ const POD = {
     containers: [
       {
         name: 'busybox',
-        image: 'docker.io/library/busybox:1.37',
+        image: 'busybox:1.37',
         command: ['sh', '-c', 'cd /tmp && touch log && httpd -p 8080 && exec tail -f log'],
         readinessProbe: { tcpSocket: { port: 8080 }, periodSeconds: 1 },
       },

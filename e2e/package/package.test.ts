@@ -8,12 +8,10 @@ import { needs, NEW_SERVER, OLD_SERVER, ROOT, SKEW, startCluster, startCommand }
 const cluster = await startCluster(t, { servers: [{ ...OLD_SERVER, sidecar: false }, NEW_SERVER] });
 const [a] = cluster.nodes;
 
-// tap adds its loaders to the NODE_OPTIONS of every child, whatever is passed to spawn, and tsc fails under them.
-const WITHOUT_TAP = ['env', '--unset=NODE_OPTIONS'];
 const env = { npm_config_prefer_offline: 'true', npm_config_audit: 'false', npm_config_fund: 'false' };
 
 async function run(folder: string, ...command: string[]): Promise<string> {
-  const { code, stdout, stderr } = await startCommand([...WITHOUT_TAP, '-C', folder, ...command], { env }).done;
+  const { code, stdout, stderr } = await startCommand(['env', '-C', folder, ...command], { env }).done;
   if (code !== 0) throw new Error(`${command.join(' ')} exited with ${code}: ${stderr}${stdout}`);
   return stdout;
 }
@@ -54,7 +52,7 @@ for (const [name, source] of Object.entries(SOURCES)) {
     t.notOk(existsSync(join(project, 'node_modules/typescript')), 'no development packages');
 
     const uvip = join(project, 'node_modules/.bin/uvip');
-    const sidecar = cluster.run(`uvip-${name}`, [...WITHOUT_TAP, uvip, ...a.sidecar.args()]);
+    const sidecar = cluster.run(`uvip-${name}`, [uvip, ...a.sidecar.args()]);
     t.teardown(() => sidecar.stop());
     await sidecar.until('to route', () => a.uvip.get(SKEW.deviceClasses.path));
     t.equal((await a.uvip.create(SKEW.deviceClasses.path, SKEW.deviceClasses.object(name))).metadata.name, name);

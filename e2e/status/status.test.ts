@@ -25,7 +25,7 @@ const NAMESPACE = '/api/v1/namespaces/default';
 const nameOf = ({ apiVersion, plural }) => `${apiVersion}/${plural}`;
 
 async function status(kubeconfig: string, ...args: string[]) {
-  const env = { KUBECONFIG: kubeconfig, NODE_OPTIONS: '' };
+  const env = { KUBECONFIG: kubeconfig };
   const result = await startCommand([process.execPath, join(ROOT, 'dist/main.js'), 'status', ...args], { env }).done;
   return { ...result, json: args.includes('json') && result.stdout ? JSON.parse(result.stdout) : undefined };
 }
