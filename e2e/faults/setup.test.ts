@@ -81,6 +81,11 @@ t.test('the kubeconfig points at a balancer, which leads back to the sidecar', a
   await startCable(t, cluster.balancer.host, a.uvip);
   const warnings = await restartWith(cluster.balancer.url, cluster.users.uvip);
   t.equal(await ask(NAMESPACE), RETRY);
+  t.equal(
+    await ask('/readyz', { as: cluster.users.anonymous }),
+    RETRY,
+    "a balancer's check isn't passed round and round",
+  );
   t.same(warnings(), [
     "apiserver is unhealthy: the kubeconfig's server is a uvip sidecar or a balancer, not the local apiserver",
   ]);
