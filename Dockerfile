@@ -23,6 +23,6 @@ COPY LICENSE /app/
 ENV NODE_ENV=production
 # A number, so that the kubelet can check runAsNonRoot.
 USER 65532:65532
-# No shell in between, so signals reach Node. A larger semi-space would cost memory and save no CPU.
-ENTRYPOINT ["node", "--max-semi-space-size=16", "/app/dist/main.js"]
+# No shell in between, so signals reach Node.
+ENTRYPOINT ["node", "/app/dist/main.js"]
 CMD ["--help"]

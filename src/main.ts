@@ -7,6 +7,14 @@ if (major < 24 || (major === 24 && minor < 15)) {
   process.exit(1);
 }
 
+// V8 sizes its young generation from the machine's memory, which costs a sidecar up to 100 MiB and saves it no CPU.
+// That can be set only at start-up, so the process replaces itself, under the same id.
+const SEMI_SPACE = /--max[-_]semi[-_]space[-_]size/;
+if (process.argv[2] === 'serve' && !SEMI_SPACE.test(`${process.execArgv.join()} ${process.env['NODE_OPTIONS']}`)) {
+  const args = [process.argv0, '--max-semi-space-size=8', ...process.execArgv, ...process.argv.slice(1)];
+  if (process.platform !== 'win32') process.execve?.(process.execPath, args, process.env);
+}
+
 // Before the slow imports: in a container this is process 1, for which a signal without a handler is dropped.
 const stopping = new AbortController();
 for (const signal of ['SIGINT', 'SIGTERM']) {

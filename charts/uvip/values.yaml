@@ -38,7 +38,7 @@ monitoring:
 
 # Only for the named template uvip.sidecar, in a hosted apiserver's Deployment.
 sidecar:
-  # No image is published: build it from the Dockerfile. Its entry point runs Node with --max-semi-space-size=16.
+  # No image is published: build it from the Dockerfile.
   image: ''
   imagePullPolicy: IfNotPresent
   # On the pod's address. The apiserver has the same port on loopback.

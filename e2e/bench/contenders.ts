@@ -103,7 +103,8 @@ export async function startContenders(cluster: Cluster, [local, other]: Node[]) 
 
   const nodeProxy = [
     process.execPath,
-    ...(local.sidecar.settings.nodeFlags ?? []),
+    // What uvip gives itself.
+    '--max-semi-space-size=8',
     join(import.meta.dirname, 'http-proxy-server.ts'),
     JSON.stringify({ host: own.node.host, port: own.node.port, target: local.direct.url, files }),
   ];

@@ -17,7 +17,7 @@ export const STALL_MS = 5000;
 
 /** An admitted request. */
 interface Flight {
-  readonly write?: Write;
+  write?: Write | undefined;
 }
 
 /** A gate with its clock and its audience. It exists while its CRD does, or while anything refers to the name. */
@@ -158,12 +158,15 @@ export class Gates {
     return lane;
   }
 
-  #enter(lane: Lane, write: Write | undefined): Admission {
+  #enter(lane: Lane, admitted: Write | undefined): Admission {
     const { gate } = lane;
     const flight: Flight & Admission = {
-      write,
+      write: admitted,
       release: (outcome) => {
         if (!gate.flights.delete(flight)) return;
+        const { write } = flight;
+        // The Set's outgrown tables keep the flight for a while. It must not keep the request too.
+        flight.write = undefined;
         if (mayStillLand(outcome)) gate.quietAt = performance.now() + LINGER_MS;
         else if (write && typeof outcome === 'object' && outcome.status < 300) this.room.vouchFor(write.caller);
         if (!gate.open && gate.flights.size === 0) this.#review(lane);

@@ -38,12 +38,23 @@ export function withHeader(headers: HeaderList, name: string, value: string): st
   return [...withoutHeaders(headers, name), name, value];
 }
 
-/** Normalizes the raw header arrays of Node and undici. */
-export function toHeaderList(raw: readonly (string | Buffer)[]): string[] {
-  return raw.map((item, i) => {
-    const text = typeof item === 'string' ? item : item.toString('latin1');
-    return i % 2 === 0 ? text.toLowerCase() : text;
-  });
+/** undici's form: a repeated header has an array of values. */
+export type HeaderFields = Readonly<Record<string, string | string[] | undefined>>;
+
+export function fieldLines(fields: HeaderFields, keep: (name: string) => boolean = () => true): string[] {
+  const lines: string[] = [];
+  for (const name in fields) {
+    const value = fields[name];
+    if (value === undefined || !keep(name)) continue;
+    if (typeof value === 'string') lines.push(name, value);
+    else for (const each of value) lines.push(name, each);
+  }
+  return lines;
+}
+
+/** From Node's `rawHeaders`. */
+export function toHeaderList(raw: readonly string[]): string[] {
+  return raw.map((text, i) => (i % 2 === 0 ? text.toLowerCase() : text));
 }
 
 /** As much as the apiserver takes. */

@@ -1,5 +1,5 @@
 import type { Dispatcher } from 'undici';
-import type { HeaderList } from '../http/headers.ts';
+import { fieldLines, type HeaderList } from '../http/headers.ts';
 import type { Reply } from '../http/reply.ts';
 
 /** A way to reach one apiserver, with the credentials to present. */
@@ -84,10 +84,7 @@ export function createClient(endpoint: () => Endpoint | Promise<Endpoint>, inOut
 
   async function send(request: KubeRequest): Promise<Reply> {
     const response = await open(request);
-    const headers = Object.entries(response.headers).flatMap(([name, values]) =>
-      [values ?? []].flat().flatMap((value) => [name, value]),
-    );
-    return { status: response.statusCode, headers, body: await readAll(response.body) };
+    return { status: response.statusCode, headers: fieldLines(response.headers), body: await readAll(response.body) };
   }
 
   return {

@@ -107,7 +107,7 @@ async function transmit(
   const relay = new Relay(exchange, { hold, extraHeaders: routeHeaders(route), outlivesClient, onHead, onSent });
   onRelay?.(relay);
   if (shares) connection.sharing++;
-  if (request.isRead) upstream.waitingReads.add(relay);
+  const slot = request.isRead ? upstream.waitingReads.add(relay) : undefined;
   try {
     relay.attach(
       (request.vouched ? upstream.vouching : upstream.plain).send(outgoing, relay, shares ? undefined : connection),
@@ -127,7 +127,7 @@ async function transmit(
     if (!shares && error instanceof TransferFailure && !error.sent) request.turnedAway = true;
     throw error;
   } finally {
-    upstream.waitingReads.delete(relay);
+    if (slot !== undefined) upstream.waitingReads.delete(slot);
     if (shares && streaming && !exchange.closed) exchange.onClose(() => connection.sharing--);
     else if (shares) connection.sharing--;
   }

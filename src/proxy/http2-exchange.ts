@@ -28,9 +28,12 @@ export class Http2Exchange implements Exchange {
     stream.on('error', ignore);
     // Without this, a cancelled stream with unread data would never close.
     stream.on('aborted', destroyStream);
-    stream.on('close', () => {
+    const onClose = () => {
+      // Node's tables keep a closed stream until the next full garbage collection. It must not keep the request too.
+      stream.off('close', onClose);
       for (const listener of this.#listeners) listener();
-    });
+    };
+    stream.on('close', onClose);
     if (this.body && fields.expect?.toLowerCase() === '100-continue' && !stream.closed) {
       stream.additionalHeaders({ ':status': 100 });
     }

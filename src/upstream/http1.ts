@@ -1,6 +1,6 @@
 import type { Duplex } from 'node:stream';
 import type { Dispatcher } from 'undici';
-import { filterHeaders, isEndToEnd, toHeaderList } from '../http/headers.ts';
+import { fieldLines, isEndToEnd, type HeaderFields } from '../http/headers.ts';
 import type { Outgoing, Receiver, Transfer } from './transfer.ts';
 
 const ABORTED = new Error('the client has left');
@@ -50,9 +50,8 @@ class Http1Transfer implements Transfer, Dispatcher.DispatchHandler {
     else controller.abort(ABORTED);
   }
 
-  onResponseStart(controller: Dispatcher.DispatchController, status: number): void {
-    if (status < 200) return;
-    this.#receiver?.onHead(status, filterHeaders(toHeaderList(controller.rawHeaders as Buffer[]), isEndToEnd));
+  onResponseStart(_controller: unknown, status: number, fields: HeaderFields): void {
+    if (status >= 200) this.#receiver?.onHead(status, fieldLines(fields, isEndToEnd));
   }
 
   onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {

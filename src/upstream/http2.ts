@@ -2,6 +2,7 @@ import { connect, constants, type ClientHttp2Session, type ClientHttp2Stream } f
 import { pipeline } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
 import { filterHeaders, isEndToEnd, MAX_HEADER_BYTES, MAX_HTTP2_HEADER_LINES } from '../http/headers.ts';
+import { Slots } from '../runtime/slots.ts';
 import { Canceller } from './canceller.ts';
 import type { Outgoing, Receiver, Transfer } from './transfer.ts';
 
@@ -15,7 +16,7 @@ const CHECK_INTERVAL_MS = 9000;
 export class Http2Channel {
   readonly canceller: Canceller;
   readonly #session: ClientHttp2Session;
-  readonly #transfers = new Set<Http2Transfer>();
+  readonly #transfers = new Slots<Http2Transfer>();
   /** Whether anything has come from the server since the last check. */
   heard = true;
   #used = true;
@@ -38,7 +39,7 @@ export class Http2Channel {
     const timer = setInterval(() => this.#check(), CHECK_INTERVAL_MS).unref();
     session.once('connect', () => session.destroyed || session.setLocalWindowSize(SESSION_WINDOW_BYTES));
     // Node is about to destroy every stream, with whatever a slow reader hasn't taken yet.
-    const salvage = () => this.#transfers.forEach((transfer) => transfer.salvage());
+    const salvage = () => this.#transfers.values().forEach((transfer) => transfer.salvage());
     socket.prependListener('error', salvage).prependListener('close', salvage);
     // Each stream gets the error too.
     session.on('error', () => {});
@@ -61,7 +62,8 @@ export class Http2Channel {
     if (authority) lines.push(':authority', authority);
     const stream = this.#session.request(lines.concat(headers), { endStream: body === undefined });
     const transfer = new Http2Transfer(this, stream, receiver);
-    this.#transfers.add(transfer);
+    const slot = this.#transfers.add(transfer);
+    stream.on('close', () => this.#forget(slot));
     this.#used = true;
     if (Buffer.isBuffer(body)) stream.end(body);
     else if (body) streamBody(body, stream);
@@ -71,12 +73,11 @@ export class Http2Channel {
   /** Ends the connection once nobody awaits a stream on it. */
   close(): void {
     this.#closing = true;
-    for (const transfer of this.#transfers) if (transfer.awaited) return;
-    this.#session.destroy();
+    if (!this.#transfers.values().some((transfer) => transfer.awaited)) this.#session.destroy();
   }
 
-  forget(transfer: Http2Transfer): void {
-    this.#transfers.delete(transfer);
+  #forget(slot: number): void {
+    this.#transfers.delete(slot);
     if (this.#closing && this.#transfers.size === 0) this.#session.destroy();
   }
 
@@ -160,7 +161,6 @@ class Http2Transfer implements Transfer {
 
   #onClose(): void {
     if (this.#receiver) this.#fail(new Error('the HTTP/2 stream was cut off'));
-    this.#channel.forget(this);
   }
 
   #fail(error: Error): void {

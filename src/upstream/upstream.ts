@@ -1,5 +1,6 @@
 import type { TLSSocket } from 'node:tls';
 import type { KeyPair } from '../credentials/pem.ts';
+import { Slots } from '../runtime/slots.ts';
 import { Link, type Destination, type SocketEvents } from './link.ts';
 
 /** A read that has had no answer yet, and can be tried elsewhere. */
@@ -25,7 +26,7 @@ export class Upstream implements SocketEvents {
   probing: Link;
   /** When a client's request last had an answer from it. */
   lastAnswerAt = -Infinity;
-  readonly waitingReads = new Set<WaitingRead>();
+  readonly waitingReads = new Slots<WaitingRead>();
   readonly #events: UpstreamEvents;
   readonly #sockets = new Set<TLSSocket>();
 
@@ -66,8 +67,7 @@ export class Upstream implements SocketEvents {
   }
 
   giveUpWaitingReads(error: Error): void {
-    // A copy: each may be sent here again at once.
-    for (const read of Array.from(this.waitingReads)) read.giveUp(error);
+    for (const read of this.waitingReads.values()) read.giveUp(error);
   }
 
   /** Fails everything in flight. */
