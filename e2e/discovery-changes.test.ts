@@ -2,7 +2,7 @@
 import { gunzipSync } from 'node:zlib';
 import t from 'tap';
 import { AGGREGATED, aggregatedResources, asVersion, outcome } from './harness/answers.ts';
-import { eventually, NEW, OLD, startCluster } from './harness/index.ts';
+import { crdGone, eventually, NEW, OLD, startCluster } from './harness/index.ts';
 
 const CRDS = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
 const API_SERVICES = '/apis/apiregistration.k8s.io/v1/apiservices';
@@ -102,6 +102,7 @@ t.test("a peer's stale discovery doesn't revive a deleted CRD", async (t) => {
   b.sidecar.freeze();
   b.apiserver.freeze();
   await a.direct.delete(`${CRDS}/widgets.gone.example.com`);
+  await crdGone(a.direct, `${CRDS}/widgets.gone.example.com`);
   await eventually('the CRD to go', async () => (await a.direct.request(`/apis/${widgets}`)).status === 404);
   await eventually('its group to go', async () => !(await a.direct.request('/apis')).text.includes('gone.example.com'));
   await eventually('it to leave aggregated discovery', async () => !(await lists(a.direct, widgets)));

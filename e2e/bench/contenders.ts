@@ -22,7 +22,7 @@ const pemOf = ({ cert, key }: { cert: string; key: string }) => cert + key;
 export async function startContenders(cluster: Cluster, [local, other]: Node[]) {
   const { site } = cluster;
   const newEndpoint = () => new Endpoint(site, site.newAddress());
-  const own = { http1: newEndpoint(), http2: newEndpoint(), node: newEndpoint() };
+  const own = { http1: newEndpoint(), http2: newEndpoint(), node: newEndpoint(), bare: newEndpoint() };
   const hosts = Object.values(own).map(({ host }) => host);
   const files = {
     ca: site.files.ca,
@@ -84,7 +84,9 @@ export async function startContenders(cluster: Cluster, [local, other]: Node[]) 
     async function restart() {
       await daemon?.stop();
       daemon = cluster.run(`proxy-${endpoint.host}`, command);
-      await daemon.until('to answer', () => endpoint.get('/version', { fresh: true }));
+      await daemon.until('to answer', () =>
+        endpoint.get('/version', { fresh: true, http2: !http1, as: site.users.adminToken }),
+      );
     }
     await restart();
     return contender({ name, endpoint, http1, restart, pids: () => [daemon!.pid!] });
@@ -101,18 +103,19 @@ export async function startContenders(cluster: Cluster, [local, other]: Node[]) 
       },
     });
 
-  const nodeProxy = [
+  const nodeProxy = (file: string, { host, port }: Endpoint) => [
     process.execPath,
     // What uvip gives itself.
     '--max-semi-space-size=8',
-    join(import.meta.dirname, 'http-proxy-server.ts'),
-    JSON.stringify({ host: own.node.host, port: own.node.port, target: local.direct.url, files }),
+    join(import.meta.dirname, file),
+    JSON.stringify({ host, port, target: local.direct.url, files }),
   ];
   const contenders = {
     direct: contender({ name: 'direct', endpoint: local.direct, pids: () => [], restart: async () => {} }),
     haproxy1: await program(BASELINE, own.http1, balancer(own.http1, 'http/1.1')),
     haproxy2: await program('HAProxy (HTTP/2)', own.http2, balancer(own.http2, 'h2')),
-    httpProxy: await program('http-proxy', own.node, nodeProxy, true),
+    httpProxy: await program('http-proxy', own.node, nodeProxy('http-proxy-server.ts', own.node), true),
+    bare: await program('bare Node', own.bare, nodeProxy('bare-server.ts', own.bare)),
     uvip: sidecars('uvip', [local]),
     /** For a resource that only `local` serves. */
     hop: sidecars('uvip, with a hop', [other, local]),

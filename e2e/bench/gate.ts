@@ -1,7 +1,7 @@
 // How long the write gate holds things up, on idle servers.
 import { randomUUID } from 'node:crypto';
 import { confirmed, Widgets } from '../crd/widgets.ts';
-import { eventually, type Endpoint } from '../harness/index.ts';
+import { crdGone, eventually, type Endpoint } from '../harness/index.ts';
 import type { Stage } from './stage.ts';
 
 const PAUSE = 'longest write during a storage version change (ms)';
@@ -63,7 +63,7 @@ export async function gate({ cluster, size, results }: Stage): Promise<void> {
     results.add(CREATE, 'uvip', await timed(async () => confirmed(await second.install(uvip[0]))));
     for (const { crdPath } of [first, second]) {
       await direct[0].delete(crdPath);
-      await eventually('the CRD to go', async () => (await direct[0].request(crdPath)).status === 404);
+      await crdGone(direct[0], crdPath);
     }
   }
 }

@@ -31,7 +31,9 @@ export async function cpuPerRequest(
 }
 
 export async function reads(stage: Stage): Promise<void> {
-  await cpuPerRequest(stage, GET_BY_TOKEN, stage.proxies, (contender) => tokenGet(stage, contender));
+  await cpuPerRequest(stage, GET_BY_TOKEN, [...stage.proxies, stage.contenders.bare], (contender) =>
+    tokenGet(stage, contender),
+  );
   await cpuPerRequest(stage, 'CPU per 2 KiB GET, by certificate (µs)', stage.proxies, (contender) => ({
     ...tokenGet(stage, contender),
     url: contender.certificateUrl + stage.paths.configMap,
@@ -54,7 +56,7 @@ export async function writes(stage: Stage): Promise<void> {
 export async function latency(stage: Stage): Promise<void> {
   const { contenders, proxies, paths, size, results, cluster } = stage;
   const logFile = join(cluster.site.dir, 'latencies.tsv');
-  const all = [...proxies, contenders.hop];
+  const all = [...proxies, contenders.hop, contenders.bare];
   const timed = async (contender: Contender) => {
     const load = { ...tokenGet(stage, contender, paths.peerOnly), connections: 1, streams: 1, logFile };
     return median((await h2load({ ...load, requests: Math.ceil(size.requests / 4) })).latencies);

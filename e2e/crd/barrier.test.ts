@@ -5,6 +5,7 @@ import { stringify } from 'yaml';
 import { fenceCrd } from '../../src/crd/fence.ts';
 import { SIDECAR_USER } from '../../src/http/protocol.ts';
 import {
+  crdGone,
   eventually,
   grantSidecarRights,
   NEW,
@@ -221,7 +222,6 @@ t.test(
 
 t.test('a finalizer can be removed under a terminating CRD, and a namesake starts afresh', async (t) => {
   const widgets = new Widgets('again');
-  const gone = async () => (await a.direct.request(widgets.crdPath)).status === 404;
   confirmed(await widgets.install(a.uvip));
   confirmed(await widgets.change(a.uvip, { storage: 'v2' }));
   await widgets.apply(a.uvip, 'kept');
@@ -232,7 +232,7 @@ t.test('a finalizer can be removed under a terminating CRD, and a namesake start
     async () => (await b.uvip.get(widgets.path('kept'))).metadata.deletionTimestamp,
   );
   await b.uvip.patch(widgets.path('kept'), { metadata: { finalizers: null } });
-  await eventually('the CRD to go', gone);
+  await crdGone(a.direct, widgets.crdPath);
 
   // No garbage collector runs here, so the old publication is still there, and ahead in generations.
   t.same(await widgets.published(a.direct), everywhere('v2'));
@@ -244,10 +244,7 @@ t.test('a finalizer can be removed under a terminating CRD, and a namesake start
 });
 
 t.test("a departed server's fence is deleted, and the others are kept", async (t) => {
-  await eventually(
-    'the fence to go',
-    async () => (await a.direct.request(`${CRDS}/${departed.metadata.name}`)).status === 404,
-  );
+  await crdGone(a.direct, `${CRDS}/${departed.metadata.name}`);
   t.equal((await a.direct.get(`${CRDS}?labelSelector=uvip.io/fence`)).items.length, 3);
 });
 

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import t from 'tap';
 import { parse } from 'yaml';
 import { fenceName } from '../../src/crd/fence.ts';
-import { eventually, NEW, OLD, ROOT, startCluster } from '../harness/index.ts';
+import { crdGone, eventually, NEW, OLD, ROOT, startCluster } from '../harness/index.ts';
 import { audit, JSON_STORAGE, serverId, storedVersion, Writers } from './ledger.ts';
 import { uvipWait } from './uvip-wait.ts';
 import { startWebhook, WEBHOOKS } from './webhook.ts';
@@ -171,6 +171,7 @@ t.test("an identity Lease is deleted under the controller manager's clean-up", a
   const doomed = new Widgets('doomed');
   confirmed(await doomed.install(a.uvip));
   await a.uvip.delete(doomed.crdPath);
+  await crdGone(a.direct, doomed.crdPath);
   await eventually(
     'the StorageVersion to go with its CRD',
     async () => (await a.direct.request(doomed.storageVersionPath)).status === 404,

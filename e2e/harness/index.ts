@@ -19,6 +19,7 @@ import type { Test } from 'tap';
 import { Cluster, type ClusterOptions } from './cluster.ts';
 
 export { Cluster, type ClusterOptions, type Node, type ServerOptions } from './cluster.ts';
+export { crdGone } from './crd-deletion.ts';
 export { Daemon } from './daemon.ts';
 export { Endpoint } from './endpoint.ts';
 export { eventually, Hopeless } from './eventually.ts';

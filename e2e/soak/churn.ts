@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import { CONFIG_MAPS, CRDS, NAMESPACE, widgets } from '../faults/fixtures.ts';
 import { AGGREGATED } from '../harness/answers.ts';
-import { eventually, SKEW, type Cluster, type Node } from '../harness/index.ts';
+import { crdGone, eventually, SKEW, type Cluster, type Node } from '../harness/index.ts';
 
 export type Churn = (cluster: Cluster, round: number) => Promise<void>;
 
@@ -48,7 +48,7 @@ const crds: Churn = async (cluster, round) => {
   await one.patch(api.crdPath, api.storing('v2'));
   await other.patch(`${api.path}/first`, { spec: { round } });
   await one.delete(api.crdPath);
-  await eventually('the CRD to go', async () => (await one.request(api.crdPath)).status === 404);
+  await crdGone(one, api.crdPath);
   // No garbage collector runs here.
   const published = `/apis/internal.apiserver.k8s.io/v1alpha1/storageversions/${api.crd.spec.group}.widgets`;
   await one.request(published, { method: 'DELETE' });

@@ -89,7 +89,7 @@ async function soak(cluster: Cluster): Promise<void> {
   failures.push(...bugsLogged(cluster.nodes).map((line) => JSON.stringify(line)));
 }
 
-// The image's limit, from the start: V8 otherwise grows its young generation for minutes, which looks like a leak.
+// uvip's own limit, from the start: V8 otherwise grows its young generation for minutes, which looks like a leak.
 const YOUNG_GENERATION = ['--min-semi-space-size=8', '--max-semi-space-size=8'];
 const sidecar = {
   nodeFlags: [...YOUNG_GENERATION, '--expose-gc', `--import=${join(import.meta.dirname, 'gauge.ts')}`],

@@ -1,5 +1,6 @@
 import type { Credentials } from '../credentials/credentials.ts';
 import type { HostPort } from '../http/address.ts';
+import { AuthorityCheck } from '../identity/authority-check.ts';
 import type { HeaderRulesSource } from '../identity/header-rules.ts';
 import { createClient, type KubeClient } from '../kube/client.ts';
 import { Mirror } from '../kube/mirror.ts';
@@ -170,11 +171,14 @@ export class Cluster {
 
   /** Time alone changes who is running or remembered. */
   async #tick(signal: AbortSignal): Promise<void> {
+    const { credentials, rules, log } = this.#options;
+    const authorities = new AuthorityCheck(credentials, log);
     for (let ticks = 1; !signal.aborted; ticks++) {
       await sleep(TICK_MS, signal);
       this.#update();
       this.#ownLease.checkReport();
       if (ticks % TICKS_PER_CHORES !== 0) continue;
+      if (rules.data) authorities.review(rules.data);
       if (this.#ownIdentity) this.#nameless.clear();
       else if (this.#view.synced) this.#nameless.report(`no Lease is named ${this.#id}`);
       for (const id of this.#departed) {

@@ -77,6 +77,8 @@ const CONFIG_MAP = 'extension-apiserver-authentication';
 /** Keeps the rules in step with the ConfigMap in which the apiservers publish their settings. */
 export class HeaderRulesSource {
   current: HeaderRules;
+  /** The ConfigMap's, as last seen. */
+  data: Record<string, string> | undefined;
   readonly #flags: RequestHeaderSettings;
   readonly #log: Logger;
   #published: RequestHeaderSettings | undefined;
@@ -102,6 +104,7 @@ export class HeaderRulesSource {
       onChange: () => {
         const data = mirror.items?.get(CONFIG_MAP);
         if (!data) return;
+        this.data = data;
         try {
           const published = readPublished(data, this.#published);
           trouble.clear();
