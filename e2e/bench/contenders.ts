@@ -38,8 +38,8 @@ export async function startContenders(cluster: Cluster, [local, other]: Node[]) 
     const config = `
       global
         nbthread 1
-        maxconn 500
-        ulimit-n ${Math.min(Number(openFiles), 65_536)}
+        # It allows itself two sockets for each, and needs one for every watch over HTTP/1.1.
+        maxconn ${Math.min(Math.floor(Number(openFiles) / 2) - 100, 6000)}
       defaults
         timeout connect 60s
         timeout client 1h

@@ -8,7 +8,7 @@ import { discovery, manyCrds } from './crds.ts';
 import { gate } from './gate.ts';
 import { idle, slowList } from './memory.ts';
 import { plot } from './plot.ts';
-import { GET_BY_TOKEN, LATENCY, latency, reads, WRITE, writes } from './requests.ts';
+import { GET_BY_CERTIFICATE, GET_BY_TOKEN, LATENCY, latency, reads, WRITE, writes } from './requests.ts';
 import { saturation } from './saturation.ts';
 import { FULL, QUICK, setStage } from './stage.ts';
 import { WATCH_CPU, WATCH_MEMORY, watches } from './watches.ts';
@@ -53,5 +53,5 @@ console.log(stage.results.table());
 if (values.plot)
   writeFileSync(
     values.plot,
-    plot(stage.results, [GET_BY_TOKEN, WRITE, LATENCY, WATCH_CPU, WATCH_MEMORY, 'idle memory (MiB)']),
+    plot(stage.results, [GET_BY_TOKEN, WRITE, LATENCY, WATCH_CPU, WATCH_MEMORY, GET_BY_CERTIFICATE]),
   );

@@ -6,11 +6,12 @@ import { tokenGet } from './requests.ts';
 import { interleave, type Stage } from './stage.ts';
 import { cpuTime, MIB, residentBytes } from './usage.ts';
 
-const READ_BYTES_PER_MS = 40_000;
+const READ_BYTES_PER_MS = 80_000;
 
 export async function idle({ proxies, size, results }: Stage): Promise<void> {
   for (const proxy of proxies) await proxy.restart();
-  await sleep(size.idleSeconds * 500);
+  // V8 goes on compiling and compacting for a while after a start.
+  await sleep(size.idleSeconds * 2500);
   for (let round = 0; round < size.watchRounds; round++) {
     const before = proxies.map((proxy) => cpuTime(...proxy.pids()));
     const seconds = size.idleSeconds / size.watchRounds;

@@ -7,11 +7,17 @@ import { interleave, type Stage } from './stage.ts';
 import { measured } from './usage.ts';
 
 export const GET_BY_TOKEN = 'CPU per 2 KiB GET, by token (µs)';
+export const GET_BY_CERTIFICATE = 'CPU per 2 KiB GET, by certificate (µs)';
 export const WRITE = 'CPU per 2 KiB custom-resource write (µs)';
 export const LATENCY = 'added median latency (µs)';
 
 /** V8 compiles the hot path during the first several thousand requests. */
-const WARM_UP_ROUNDS = 2;
+const WARM_UP_ROUNDS = 3;
+
+async function warmUp(contenders: Contender[], load: (contender: Contender) => Load): Promise<void> {
+  const compiling = contenders.filter(({ name }) => !name.startsWith('HAProxy'));
+  await interleave(compiling, WARM_UP_ROUNDS, (contender) => h2load(load(contender)));
+}
 
 export function tokenGet({ paths, token, size }: Stage, { endpoint, http1 }: Contender, path = paths.configMap): Load {
   return { url: endpoint.url + path, token, http1, requests: size.requests, connections: 4, streams: 8 };
@@ -23,7 +29,7 @@ export async function cpuPerRequest(
   contenders: Contender[],
   load: (contender: Contender) => Load,
 ) {
-  await interleave(contenders, WARM_UP_ROUNDS, (contender) => h2load(load(contender)));
+  await warmUp(contenders, load);
   await interleave(contenders, stage.size.rounds, async (contender) => {
     const { cpu, result } = await measured(contender.pids(), () => h2load(load(contender)));
     stage.results.add(measure, contender.name, cpu / result.answered);
@@ -34,7 +40,7 @@ export async function reads(stage: Stage): Promise<void> {
   await cpuPerRequest(stage, GET_BY_TOKEN, [...stage.proxies, stage.contenders.bare], (contender) =>
     tokenGet(stage, contender),
   );
-  await cpuPerRequest(stage, 'CPU per 2 KiB GET, by certificate (µs)', stage.proxies, (contender) => ({
+  await cpuPerRequest(stage, GET_BY_CERTIFICATE, stage.proxies, (contender) => ({
     ...tokenGet(stage, contender),
     url: contender.certificateUrl + stage.paths.configMap,
     token: undefined,
@@ -61,7 +67,7 @@ export async function latency(stage: Stage): Promise<void> {
     const load = { ...tokenGet(stage, contender, paths.peerOnly), connections: 1, streams: 1, logFile };
     return median((await h2load({ ...load, requests: Math.ceil(size.requests / 4) })).latencies);
   };
-  await interleave(all, WARM_UP_ROUNDS, (contender) => h2load(tokenGet(stage, contender, paths.peerOnly)));
+  await warmUp(all, (contender) => tokenGet(stage, contender, paths.peerOnly));
   await interleave(all, size.rounds, async (contender) => {
     const direct = await timed(contenders.direct);
     results.add(LATENCY, contender.name, (await timed(contender)) - direct);

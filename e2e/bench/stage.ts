@@ -9,15 +9,15 @@ export const OBJECT_BYTES = 2048;
 
 export const FULL = {
   rounds: 5,
-  requests: 5000,
+  requests: 3000,
   watchRounds: 3,
   watchConnections: 100,
-  events: 30,
+  events: 10,
   listMegabytes: 200,
-  idleSeconds: 30,
+  idleSeconds: 15,
   crdCounts: [200, 2000],
-  loadSeconds: 8,
-  crdChanges: 30,
+  loadSeconds: 6,
+  crdChanges: 15,
 };
 
 /** Enough to show that every part runs. Its figures mean nothing. */

@@ -85,8 +85,7 @@ for (const [index, way] of ways.entries()) {
     // Each log has thousands of small frames on their way when it is cancelled. This client's window is shut
     // meanwhile, or its own nghttp2 would take them for an attack.
     kubelet.onLogs = (response: ServerResponse) => {
-      const next = (error?: Error | null) =>
-        error || response.write('a line of a busy log\n', () => setImmediate(next));
+      const next = () => response.destroyed || response.write('a line of a busy log\n', () => setImmediate(next));
       next();
     };
     let left = 300;

@@ -27,7 +27,7 @@ export interface MonitorOptions {
 
 /** The name that only the cluster's apiservers have a certificate for. */
 const PEER_NAME = 'kubernetes.default.svc';
-const PROBE_INTERVAL_MS = { local: 1000, peer: 2000, unhealthy: 300 };
+const PROBE_INTERVAL_MS = { local: 2000, peer: 3000, unhealthy: 300 };
 /** After this many silent probes in a row, streams that would otherwise hang for ever are cut. */
 const SILENCES_BEFORE_CUT = 3;
 /** A starting apiserver refuses everyone until it has loaded RBAC. One that goes on refusing is merely strict. */

@@ -1,6 +1,7 @@
 import type { Duplex } from 'node:stream';
 import { firstHeader, type HeaderList } from '../http/headers.ts';
 import type { Reply } from '../http/reply.ts';
+import { noteSpent } from '../runtime/spent-buffers.ts';
 import type { Receiver, Transfer } from '../upstream/transfer.ts';
 import type { WaitingRead } from '../upstream/upstream.ts';
 import type { Exchange } from './exchange.ts';
@@ -176,6 +177,7 @@ export class Relay implements Receiver, WaitingRead {
     const { out } = this.#exchange;
     // A response that can have no body, such as one to HEAD, is ended along with its head.
     const room = out.writableEnded || out.write(chunk);
+    noteSpent(chunk);
     if (this.#midLine !== undefined) this.#midLine = chunk[chunk.length - 1] !== NEWLINE;
     if (this.#endAtLine) this.endGently();
     return room;

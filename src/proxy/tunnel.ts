@@ -1,5 +1,6 @@
 import type { Duplex } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
+import { noteSpent } from '../runtime/spent-buffers.ts';
 
 /** Tells the client that the server has switched protocols, and then carries bytes both ways until both have ended. */
 export function tunnel(client: TLSSocket, server: Duplex, headers: readonly string[]): void {
@@ -16,5 +17,6 @@ export function tunnel(client: TLSSocket, server: Duplex, headers: readonly stri
     // After a clean end, what is still buffered for a slow reader must reach it.
     from.on('close', () => (from.readableEnded ? to.end(() => to.destroy()) : to.destroy()));
     from.pipe(to);
+    from.on('data', noteSpent);
   }
 }
