@@ -62,7 +62,7 @@ sidecar:
   resources:
     requests:
       cpu: 250m
-      memory: 192Mi
+      memory: 256Mi
   securityContext:
     runAsNonRoot: true
     readOnlyRootFilesystem: true

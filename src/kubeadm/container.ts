@@ -7,7 +7,7 @@ import type { Apiserver } from './manifest.ts';
 import type { SidecarFlags } from './sidecar-flags.ts';
 
 /** There are no limits: throttling or killing the sidecar would do the same to every request of the node. */
-export const DEFAULT_REQUESTS = { cpu: '250m', memory: '192Mi' };
+export const DEFAULT_REQUESTS = { cpu: '250m', memory: '256Mi' };
 
 export interface ContainerSettings {
   readonly image: string;
