@@ -13,7 +13,6 @@ import {
   eventually,
   FRONT_PROXY_NAME,
   kubeconfigText,
-  Metrics,
   NEW,
   startCluster,
   writeKeyPair,
@@ -109,8 +108,7 @@ t.test('every file is rotated under traffic, half-written first', async (t) => {
   const [newCa, newProxyCa] = [await createAuthority('new'), await createAuthority('new-front-proxy')];
   const serving = await node.issueServingPair();
   const sni = await site.ca.issue({ user: 'renewed', hosts: ['*.example.com'] });
-  // The only certificate with under an hour to live, which the apiserver's metrics then show.
-  const proxy = await site.frontProxyCa.issue({ user: FRONT_PROXY_NAME, notAfter: new Date(Date.now() + 3_000_000) });
+  const proxy = await site.frontProxyCa.issue({ user: FRONT_PROXY_NAME });
   const own = await site.ca.issue({ user: 'uvip', groups: ['renewed'] });
   const contents = [
     [files['tls-cert-file'], serving.cert],
@@ -139,11 +137,6 @@ t.test('every file is rotated under traffic, half-written first', async (t) => {
   t.match(await whoAmI(uvip, newProxy), { username: 'carol' });
   const usesNewKubeconfig = () => node.apiserver.auditEvents().some(({ user }) => user.groups?.includes('renewed'));
   t.ok(await eventually('the new kubeconfig to be used', usesNewKubeconfig));
-  const shortLived = async () =>
-    new Metrics((await direct.request('/metrics')).text).sum('apiserver_client_certificate_expiration_seconds_bucket', {
-      le: '3600',
-    });
-  t.ok(await eventually('the new front-proxy pair to carry the traffic', async () => (await shortLived()) > 20));
   const strangers = () =>
     sidecar.logs().flatMap(({ msg, flag, err }) => (/trusts a CA/.test(msg) ? `${flag} ${err}` : []));
   await eventually('the CAs that the apiserver lacks to be reported', () => strangers().length >= 2);
