@@ -1,6 +1,6 @@
 import t from 'tap';
-import { eventually, NEW_SERVER, OLD_SERVER, SKEW, startCluster } from './harness/index.ts';
-import { survivingDependents, withMovedController } from './harness/moved-controller.ts';
+import { eventually, NEW_SERVER, OLD_SERVER, SKEW, startCluster } from '../testing/index.ts';
+import { survivingDependents, withMovedController } from '../testing/clients/moved-controller.ts';
 
 const cluster = await startCluster(t, { servers: [OLD_SERVER, NEW_SERVER] });
 const [old, upgraded] = cluster.nodes;

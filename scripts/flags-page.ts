@@ -1,8 +1,8 @@
-// Writes docs/flags.md from the commands' own declarations. Run it with Node 24 after changing a flag.
+// Writes docs/reference/flags.md from the commands' own declarations. Run it with Node 24 after changing a flag.
 import { writeFileSync } from 'node:fs';
 import { format } from 'prettier';
-import { flagSyntax } from '../src/cli/command.ts';
-import { COMMANDS } from '../src/cli/uvip.ts';
+import { flagSyntax } from '../src/commands/define-command.ts';
+import { COMMANDS } from '../src/commands/cli.ts';
 
 const INTRODUCTION = `# Commands and flags
 
@@ -27,4 +27,4 @@ export function flagsPage(): Promise<string> {
   return format([INTRODUCTION, ...sections].join('\n\n'), { parser: 'markdown', printWidth: 120 });
 }
 
-if (import.meta.main) writeFileSync(new URL('../docs/flags.md', import.meta.url), await flagsPage());
+if (import.meta.main) writeFileSync(new URL('../docs/reference/flags.md', import.meta.url), await flagsPage());

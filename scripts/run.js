@@ -54,7 +54,7 @@ async function check() {
 
 const TASKS = {
   setup: { tools: E2E_TOOLS, build: true, start: () => 0 },
-  demo: { tools: CONTROL_PLANE, build: true, start: script('e2e/demo/main.ts') },
+  demo: { tools: CONTROL_PLANE, build: true, start: script('demo/main.ts') },
   test: { tools: E2E_TOOLS, build: true, start: (args) => runTests([unit(), e2e()], args) },
   unit: { tools: [], build: true, start: (args) => runTests([unit()], args) },
   e2e: { tools: E2E_TOOLS, build: true, start: (args) => runTests([e2e()], args) },
@@ -65,8 +65,8 @@ const TASKS = {
   },
   image: { tools: CONTROL_PLANE, build: true, start: script('e2e/image/main.ts') },
   kind: { tools: [...CONTROL_PLANE, 'helm'], build: true, start: script('e2e/kind/main.ts') },
-  soak: { tools: CONTROL_PLANE, build: true, start: script('e2e/soak/main.ts') },
-  bench: { tools: CONTROL_PLANE, build: true, start: script('e2e/bench/main.ts') },
+  soak: { tools: CONTROL_PLANE, build: true, start: script('soak/main.ts') },
+  bench: { tools: CONTROL_PLANE, build: true, start: script('bench/main.ts') },
   check: { tools: [], start: check },
   format: { tools: [], start: (args) => exitCodeOf('prettier', ['--write', ...(args.length > 0 ? args : ['.'])]) },
 };

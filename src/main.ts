@@ -25,6 +25,6 @@ for (const signal of ['SIGINT', 'SIGTERM']) {
 // A reader that has gone, such as `head`, is no reason to crash.
 process.stdout.on('error', () => {});
 
-const { runCli } = await import('./cli/uvip.ts');
+const { runCli } = await import('./commands/cli.ts');
 const code = await runCli(process.argv.slice(2), stopping.signal);
 process.stdout.write('', () => process.exit(code));

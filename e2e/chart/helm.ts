@@ -1,7 +1,7 @@
 import { cpSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { parse, parseAllDocuments } from 'yaml';
-import { ROOT, startCommand, tool } from '../harness/index.ts';
+import { ROOT, startCommand, tool } from '../../testing/index.ts';
 
 export const CHART = join(ROOT, 'charts/uvip');
 export const ALL_MONITORING = {

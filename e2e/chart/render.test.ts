@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
-import { ROOT } from '../harness/index.ts';
+import { ROOT } from '../../testing/index.ts';
 import { ALL_MONITORING, CHART, chartFile, helm, hostedChart, render } from './helm.ts';
 
 const read = (path: string) => readFileSync(join(ROOT, path), 'utf8');
@@ -62,8 +62,8 @@ t.test('mistaken values are named', async (t) => {
   await t.rejects(render({ uvip: { sidecar: { files: { kubeconfig: '' } } } }, hosted), /files.kubeconfig is required/);
 });
 
-t.test('docs/hosted.md shows the example that is tested', async (t) => {
+t.test('docs/reference/hosted.md shows the example that is tested', async (t) => {
   for (const file of ['values.yaml', 'templates/apiserver.tpl']) {
-    t.ok(read('docs/hosted.md').includes(read(`e2e/chart/hosted/${file}`)), file);
+    t.ok(read('docs/reference/hosted.md').includes(read(`e2e/chart/hosted/${file}`)), file);
   }
 });

@@ -2,7 +2,7 @@
 import { gunzipSync } from 'node:zlib';
 import t from 'tap';
 import { stringify } from 'yaml';
-import { fenceCrd } from '../../src/crd/fence.ts';
+import { fenceCrd } from '../../src/crd/sync/fence.ts';
 import { SIDECAR_USER } from '../../src/http/protocol.ts';
 import {
   crdGone,
@@ -15,10 +15,10 @@ import {
   needs,
   systemProgram,
   FRONT_PROXY_NAME,
-} from '../harness/index.ts';
+} from '../../testing/index.ts';
 import { storedVersion } from './ledger.ts';
 import { uvipWait } from './uvip-wait.ts';
-import { confirmed, CRDS, Widgets } from './widgets.ts';
+import { confirmed, CRDS, Widgets } from '../../testing/fixtures/widgets.ts';
 
 const cluster = await startCluster(t, {
   servers: [{ version: OLD }, { version: NEW }, { version: NEW }],

@@ -3,12 +3,12 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { parse } from 'yaml';
-import { fenceName } from '../../src/crd/fence.ts';
-import { crdGone, eventually, NEW, OLD, ROOT, startCluster } from '../harness/index.ts';
+import { fenceName } from '../../src/crd/sync/fence.ts';
+import { crdGone, eventually, NEW, OLD, ROOT, startCluster } from '../../testing/index.ts';
 import { audit, JSON_STORAGE, serverId, storedVersion, Writers } from './ledger.ts';
 import { uvipWait } from './uvip-wait.ts';
 import { startWebhook, WEBHOOKS } from './webhook.ts';
-import { confirmed, CRDS, Widgets } from './widgets.ts';
+import { confirmed, CRDS, Widgets } from '../../testing/fixtures/widgets.ts';
 
 const FLAGS = ['--crd-barrier-timeout=60s', '--crd-write-timeout=1s'];
 const cluster = await startCluster(t, {
@@ -206,7 +206,7 @@ t.test('after a restart under a dead webhook, unchanged CRDs open and a changed 
   await accepted(b, bystander, 'recovery');
   t.equal((await changed.apply(b.uvip, 'held')).status, 503);
 
-  const manual = readFileSync(join(ROOT, 'docs/crd-gate.md'), 'utf8');
+  const manual = readFileSync(join(ROOT, 'docs/crd-migrations.md'), 'utf8');
   const { matchConditions } = parse(/^matchConditions:[^`]*/m.exec(manual)[0]);
   await a.direct.patch(`${WEBHOOKS}/e2e`, [{ op: 'add', path: '/webhooks/0/matchConditions', value: matchConditions }]);
   t.comment("the webhook is still dead, and has the manual's exemption");

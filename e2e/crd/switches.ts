@@ -1,6 +1,6 @@
-import { eventually, type Cluster } from '../harness/index.ts';
+import { eventually, type Cluster } from '../../testing/index.ts';
 import { audit, Writers, type Verdict } from './ledger.ts';
-import { confirmed, type Widgets } from './widgets.ts';
+import { confirmed, type Widgets } from '../../testing/fixtures/widgets.ts';
 
 export interface Switches {
   route: 'uvip' | 'direct';

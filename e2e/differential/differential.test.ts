@@ -1,8 +1,8 @@
 // Generated requests go to one apiserver directly and through its sidecar, and must fare alike.
 import t from 'tap';
 import { classify } from '../../src/kube/request-info.ts';
-import { bugsLogged, CONFIG_MAPS, CRDS, NAMESPACE, widgets } from '../faults/fixtures.ts';
-import { eventually, NEW_SERVER, startCluster } from '../harness/index.ts';
+import { bugsLogged, CONFIG_MAPS, CRDS, NAMESPACE, widgets } from '../../testing/fixtures/faults.ts';
+import { eventually, NEW_SERVER, startCluster } from '../../testing/index.ts';
 import { generateRequests } from './requests.ts';
 
 const cluster = await startCluster(t, {

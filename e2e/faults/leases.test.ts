@@ -1,9 +1,9 @@
 // Leases that are wrong, and the servers that they lead to. `a` is old and `b` is new, and their clocks are a day apart.
 import t from 'tap';
-import { apiserverId, LEASES_PATH } from '../../src/cluster/leases.ts';
-import { aggregatedResources, outcome, outcomesDuring, RETRY } from '../harness/answers.ts';
-import { createAuthority, eventually, NEW_SERVER, OLD_SERVER, PORTS, SKEW, startCluster } from '../harness/index.ts';
-import { bugsLogged, CRDS, UNKNOWN, warningsFromNow, widgets } from './fixtures.ts';
+import { apiserverId, LEASES_PATH } from '../../src/cluster/leases/format.ts';
+import { aggregatedResources, outcome, outcomesDuring, RETRY } from '../../testing/clients/answers.ts';
+import { createAuthority, eventually, NEW_SERVER, OLD_SERVER, PORTS, SKEW, startCluster } from '../../testing/index.ts';
+import { bugsLogged, CRDS, UNKNOWN, warningsFromNow, widgets } from '../../testing/fixtures/faults.ts';
 import { leasePath, plantLease, startImpostor } from './stand-ins.ts';
 
 const GPU = `${SKEW.deviceClasses.path}/gpu`;

@@ -1,8 +1,8 @@
 // Processes that freeze, die or can't be reached. `a` is old and `b` is new; each test leaves both whole.
 import t from 'tap';
-import { outcome, RETRY } from '../harness/answers.ts';
-import { eventually, NEW_SERVER, OLD_SERVER, SKEW, startCluster } from '../harness/index.ts';
-import { bugsLogged, CONFIG_MAPS, NAMESPACE, UNKNOWN, warningsFromNow } from './fixtures.ts';
+import { outcome, RETRY } from '../../testing/clients/answers.ts';
+import { eventually, NEW_SERVER, OLD_SERVER, SKEW, startCluster } from '../../testing/index.ts';
+import { bugsLogged, CONFIG_MAPS, NAMESPACE, UNKNOWN, warningsFromNow } from '../../testing/fixtures/faults.ts';
 import { startCable } from './stand-ins.ts';
 
 const GPU = `${SKEW.deviceClasses.path}/gpu`;

@@ -1,9 +1,9 @@
 // Sidecars that start with something missing or wrong. The tests share one node, in order.
 import { readFileSync, writeFileSync } from 'node:fs';
 import t from 'tap';
-import { outcome, RETRY } from '../harness/answers.ts';
-import { Cluster, eventually, grantSidecarRights, kubeconfigText, NEW_SERVER } from '../harness/index.ts';
-import { bugsLogged, CRDS, NAMESPACE, UNKNOWN, warningsFromNow, widgets } from './fixtures.ts';
+import { outcome, RETRY } from '../../testing/clients/answers.ts';
+import { Cluster, eventually, grantSidecarRights, kubeconfigText, NEW_SERVER } from '../../testing/index.ts';
+import { bugsLogged, CRDS, NAMESPACE, UNKNOWN, warningsFromNow, widgets } from '../../testing/fixtures/faults.ts';
 import { startCable } from './stand-ins.ts';
 
 const cluster = await Cluster.create({ servers: [NEW_SERVER], sidecar: { flags: ['--crd-write-timeout=1s'] } });

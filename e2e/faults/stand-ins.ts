@@ -3,8 +3,8 @@ import { once } from 'node:events';
 import type { RequestListener } from 'node:http';
 import { createServer as createHttpsServer } from 'node:https';
 import { connect, createServer, type Socket } from 'node:net';
-import { apiserverId, LEASES_PATH, sidecarLeaseName } from '../../src/cluster/leases.ts';
-import { PORTS, type Cluster, type Endpoint } from '../harness/index.ts';
+import { apiserverId, LEASES_PATH, sidecarLeaseName } from '../../src/cluster/leases/format.ts';
+import { PORTS, type Cluster, type Endpoint } from '../../testing/index.ts';
 
 export const leasePath = (hostname: string) => `${LEASES_PATH}/${sidecarLeaseName(apiserverId(hostname))}`;
 

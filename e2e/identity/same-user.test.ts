@@ -4,7 +4,7 @@ import { text } from 'node:stream/consumers';
 import { connect } from 'node:tls';
 import { once } from 'node:events';
 import t, { type Test } from 'tap';
-import { createAuthority, eventually, NEW, OLD, startCluster, type RequestOptions } from '../harness/index.ts';
+import { createAuthority, eventually, NEW, OLD, startCluster, type RequestOptions } from '../../testing/index.ts';
 import { checkSidecars } from '../streams/health.ts';
 import { HOP, throughUvip, whoAmI } from './review.ts';
 

@@ -12,7 +12,7 @@ import {
   ROOT,
   startCluster,
   writeKeyPair,
-} from '../harness/index.ts';
+} from '../../testing/index.ts';
 import { checkSidecars } from '../streams/health.ts';
 import { whoAmI } from './review.ts';
 

@@ -2,7 +2,7 @@
 import { execFileSync } from 'node:child_process';
 import { cpSync, mkdirSync, realpathSync, symlinkSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import { systemProgram } from '../harness/index.ts';
+import { systemProgram } from '../../testing/index.ts';
 
 /** What npm and the Dockerfile's build stage call. */
 const BUILD_PROGRAMS = ['sh', 'env', 'find', 'chmod'];

@@ -3,7 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { chownSync, cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { NEW_SERVER, OLD_SERVER, ROOT, SKEW, startCluster, systemProgram } from '../harness/index.ts';
+import { NEW_SERVER, OLD_SERVER, ROOT, SKEW, startCluster, systemProgram } from '../../testing/index.ts';
 import { atExit } from './at-exit.ts';
 import { buildRoot, runtimeRoot } from './base.ts';
 

@@ -3,7 +3,7 @@ import { chmodSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { spawnSync } from 'node:child_process';
 import t from 'tap';
-import { ROOT, tool } from '../harness/index.ts';
+import { ROOT, tool } from '../../testing/index.ts';
 
 const WORKFLOW = join(ROOT, '.github/workflows/ci.yaml');
 

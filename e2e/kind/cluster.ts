@@ -3,7 +3,7 @@ import { execFileSync, spawnSync } from 'node:child_process';
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { delimiter, dirname, join } from 'node:path';
-import { eventually, kubernetesTool, NEW, OLD, ROOT, SKEW, startCommand, tool } from '../harness/index.ts';
+import { eventually, kubernetesTool, NEW, OLD, ROOT, SKEW, startCommand, tool } from '../../testing/index.ts';
 import { documented } from '../kubeadm/docs.ts';
 import type { Side, SkewedCluster } from '../scenarios/index.ts';
 import { SKEW_PATCH, skewPatch } from './skew-patch.ts';

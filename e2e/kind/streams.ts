@@ -2,7 +2,7 @@
 import { randomBytes } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';
 import type { Test } from 'tap';
-import { eventually, kubernetesTool, startCommand } from '../harness/index.ts';
+import { eventually, kubernetesTool, startCommand } from '../../testing/index.ts';
 import type { SkewedCluster } from '../scenarios/index.ts';
 
 const POD = {

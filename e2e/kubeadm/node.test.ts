@@ -3,7 +3,7 @@
 import { X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import t, { type Test } from 'tap';
-import { eventually, needs, NEW, OLD, tool } from '../harness/index.ts';
+import { eventually, needs, NEW, OLD, tool } from '../../testing/index.ts';
 import { documented } from './docs.ts';
 import { ADDRESS, Host, NODE, PATCH } from './host.ts';
 import { Kubelet } from './kubelet.ts';
@@ -108,9 +108,9 @@ step('renewed certificates reach the running sidecar through its mounts', async 
 });
 
 step('removal gives the node back to the apiserver', async (t) => {
-  t.match(await host.run(documented('uninstall', "When the node can't reach the API")), NODE);
+  t.match(await host.run(documented('reference/uninstall', "When the node can't reach the API")), NODE);
   const sidecar = kubelet.containers.uvip;
-  await kubelet.during(host.run(documented('uninstall', 'Remove the sidecar')));
+  await kubelet.during(host.run(documented('reference/uninstall', 'Remove the sidecar')));
   t.same(await sidecar.exited, { code: 0, signal: null });
   t.same(containerNames(), ['kube-apiserver']);
   t.same(await listeners(), ['*:6443']);
@@ -119,8 +119,8 @@ step('removal gives the node back to the apiserver', async (t) => {
 step("the clean-up removes uvip's objects, and no others", async (t) => {
   const everything = () => names('leases,crds,storageversions,clusterroles,flowschemas,widgets --all-namespaces');
   const before = await everything();
-  await host.run(documented('uninstall', 'Clean up'));
-  await host.run(documented('uninstall', 'StorageVersions'));
+  await host.run(documented('reference/uninstall', 'Clean up'));
+  await host.run(documented('reference/uninstall', 'StorageVersions'));
   const after = await everything();
 
   const isOurs = (name: string) => /uvip|^storageversion.*\/example\.com\.widgets$/.test(name);

@@ -1,7 +1,7 @@
 // What the real kubeadm of both releases makes of the patch, for nodes that are set up in different ways.
 import t from 'tap';
 import { parse } from 'yaml';
-import { needs, NEW, OLD, SKEW } from '../harness/index.ts';
+import { needs, NEW, OLD, SKEW } from '../../testing/index.ts';
 import { SKEW_PATCH, skewPatch } from '../kind/skew-patch.ts';
 import { ADDRESS, Host, MANIFEST, PATCH } from './host.ts';
 

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import t from 'tap';
 import { CHART, chartFile } from '../chart/helm.ts';
-import { needs, startCommand, systemProgram } from '../harness/index.ts';
+import { needs, startCommand, systemProgram } from '../../testing/index.ts';
 import { ALERT_CASES, type Series } from './alert-cases.ts';
 
 const RULES = chartFile('files/alerts.yaml').groups.flatMap((group) => group.rules);

@@ -4,9 +4,18 @@ import { join } from 'node:path';
 import t from 'tap';
 import { REASONS } from '../../src/routing/route.ts';
 import { chartFile } from '../chart/helm.ts';
-import { Widgets } from '../crd/widgets.ts';
-import { asVersion } from '../harness/answers.ts';
-import { eventually, Metrics, needs, NEW, ROOT, startCluster, startCommand, systemProgram } from '../harness/index.ts';
+import { Widgets } from '../../testing/fixtures/widgets.ts';
+import { asVersion } from '../../testing/clients/answers.ts';
+import {
+  eventually,
+  Metrics,
+  needs,
+  NEW,
+  ROOT,
+  startCluster,
+  startCommand,
+  systemProgram,
+} from '../../testing/index.ts';
 import { ALERT_CASES } from './alert-cases.ts';
 import { metricsIn, startPrometheus } from './prometheus.ts';
 
@@ -30,7 +39,7 @@ async function activeAlerts(): Promise<string[]> {
 }
 
 t.test('the docs list every metric and alert, and no others', async (t) => {
-  const docs = readFileSync(join(ROOT, 'docs/metrics.md'), 'utf8');
+  const docs = readFileSync(join(ROOT, 'docs/reference/metrics.md'), 'utf8');
   const listed = (pattern: RegExp) => [...docs.matchAll(pattern)].map(([, ...cells]) => cells.join(' ')).sort();
   const own = declared.filter(({ name }) => name.startsWith('uvip_'));
   t.same(listed(/^\| `(uvip_\w+)` +\| (\w+)/gm), own.map(({ name, type }) => `${name} ${type}`).sort());

@@ -3,7 +3,7 @@ import { cpSync, existsSync, mkdirSync, readdirSync, symlinkSync, writeFileSync 
 import { dirname, join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import t from 'tap';
-import { needs, NEW_SERVER, OLD_SERVER, ROOT, SKEW, startCluster, startCommand } from '../harness/index.ts';
+import { needs, NEW_SERVER, OLD_SERVER, ROOT, SKEW, startCluster, startCommand } from '../../testing/index.ts';
 
 const cluster = await startCluster(t, { servers: [{ ...OLD_SERVER, sidecar: false }, NEW_SERVER] });
 const [a] = cluster.nodes;

@@ -3,9 +3,15 @@
 import { KubeConfig, Watch } from '@kubernetes/client-node';
 import { randomUUID } from 'node:crypto';
 import type { Test } from 'tap';
-import { eventually } from '../harness/eventually.ts';
-import { kubectl, startKubectl } from '../harness/kubectl.ts';
-import { CONTAINER, hasNewField, podTemplateWithNewField, skewBetween, type Api } from './skew.ts';
+import { eventually } from '../../testing/eventually.ts';
+import { kubectl, startKubectl } from '../../testing/clients/kubectl.ts';
+import {
+  CONTAINER,
+  hasNewField,
+  podTemplateWithNewField,
+  skewBetween,
+  type Api,
+} from '../../testing/fixtures/version-skew.ts';
 
 export interface Side {
   /** A minor version, such as `1.33`. */

@@ -1,7 +1,7 @@
 // Each run waits for Leases to be renewed, so the runs of one test go side by side.
 import { join } from 'node:path';
 import t from 'tap';
-import { asVersion } from '../harness/answers.ts';
+import { asVersion } from '../../testing/clients/answers.ts';
 import {
   eventually,
   grant,
@@ -13,7 +13,7 @@ import {
   SKEW,
   startCluster,
   startCommand,
-} from '../harness/index.ts';
+} from '../../testing/index.ts';
 
 const cluster = await startCluster(t, {
   servers: [{ ...OLD_SERVER, sidecar: { flags: ['--update-routing=newest'] } }, NEW_SERVER],

@@ -16,7 +16,7 @@ import {
   NEW,
   startCluster,
   writeKeyPair,
-} from '../harness/index.ts';
+} from '../../testing/index.ts';
 import { whoAmI } from '../identity/review.ts';
 import { checkSidecars } from './health.ts';
 

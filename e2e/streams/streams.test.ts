@@ -6,7 +6,7 @@ import { connect, createServer, type AddressInfo } from 'node:net';
 import { buffer } from 'node:stream/consumers';
 import { gunzipSync } from 'node:zlib';
 import t from 'tap';
-import { eventually, startCluster, type RequestOptions } from '../harness/index.ts';
+import { eventually, startCluster, type RequestOptions } from '../../testing/index.ts';
 import { HOP } from '../identity/review.ts';
 import { checkSidecars } from './health.ts';
 import { LOGS, startKubelet } from './kubelet.ts';

@@ -6,7 +6,7 @@ import type { Duplex } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { connect } from 'node:tls';
 import type { Test } from 'tap';
-import { eventually, type Cluster, type Endpoint } from '../harness/index.ts';
+import { eventually, type Cluster, type Endpoint } from '../../testing/index.ts';
 import { EXEC, type startKubelet } from './kubelet.ts';
 
 const PROTOCOLS = ['v4.channel.k8s.io', 'v3.channel.k8s.io', 'v2.channel.k8s.io', 'channel.k8s.io'];

@@ -1,7 +1,7 @@
 // Three servers go to the new release and back, one at a time, behind HAProxy and under load.
 import t from 'tap';
-import { bugsLogged, CONFIG_MAPS, CRDS, widgets } from '../faults/fixtures.ts';
-import { eventually, needs, NEW_SERVER, OLD_SERVER, SKEW, startCluster } from '../harness/index.ts';
+import { bugsLogged, CONFIG_MAPS, CRDS, widgets } from '../../testing/fixtures/faults.ts';
+import { eventually, needs, NEW_SERVER, OLD_SERVER, SKEW, startCluster } from '../../testing/index.ts';
 import { startHaproxy } from './haproxy.ts';
 import { Workload } from './workload.ts';
 

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { eventually, type Cluster, type Node } from '../harness/index.ts';
+import { eventually, type Cluster, type Node } from '../../testing/index.ts';
 import { Client } from './client.ts';
 import { Watcher } from './watcher.ts';
 

@@ -3,18 +3,18 @@ import type { HostPort } from '../http/address.ts';
 import { AuthorityCheck } from '../identity/authority-check.ts';
 import type { HeaderRulesSource } from '../identity/header-rules.ts';
 import { createClient, type KubeClient } from '../kube/client.ts';
-import { Mirror } from '../kube/mirror.ts';
+import { Mirror } from '../kube/informer.ts';
 import { belongsToCrd, STORAGE_VERSIONS_PATH, type StorageVersion } from '../kube/storage-version.ts';
 import type { RouteOptions } from '../routing/route.ts';
 import type { Server, View } from '../routing/view.ts';
 import { sleep } from '../runtime/wait.ts';
-import { Trouble, type Logger } from '../telemetry/log.ts';
-import { LeaseWatch } from './lease-watch.ts';
-import { apiserverId, LEASES_PATH, sidecarLeaseName, type ApiserverIdentity } from './leases.ts';
-import { Monitor } from './monitor.ts';
-import { OwnLease } from './own-lease.ts';
-import { Peers, type PeerSummary } from './peers.ts';
-import { formatReport } from './report.ts';
+import { Trouble, type Logger } from '../runtime/log.ts';
+import { LeaseWatch } from './leases/informer.ts';
+import { apiserverId, LEASES_PATH, sidecarLeaseName, type ApiserverIdentity } from './leases/format.ts';
+import { Monitor } from './backend/backend.ts';
+import { OwnLease } from './leases/renewer.ts';
+import { Peers, type PeerSummary } from './peers/tracker.ts';
+import { formatReport } from './leases/report.ts';
 import { ViewBuilder } from './view-builder.ts';
 
 export interface ClusterOptions {

@@ -1,7 +1,7 @@
 import type { StorageVersion } from '../kube/storage-version.ts';
 import type { Server, View } from '../routing/view.ts';
-import type { Monitor } from './monitor.ts';
-import type { PeerSummary } from './peers.ts';
+import type { Monitor } from './backend/backend.ts';
+import type { PeerSummary } from './peers/tracker.ts';
 import { storedKeysByServer } from './stored-keys.ts';
 
 export interface Sources {

@@ -1,6 +1,6 @@
 import type { V1CustomResourceDefinition } from '@kubernetes/client-node';
 import { hasStatus, type KubeClient } from '../kube/client.ts';
-import type { KubeObject } from '../kube/mirror.ts';
+import type { KubeObject } from '../kube/informer.ts';
 
 export const CRDS_PATH = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
 export const FENCE_GROUP = 'fence.uvip.io';

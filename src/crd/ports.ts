@@ -6,7 +6,7 @@ import type { KubeClient } from '../kube/client.ts';
 import type { RequestInfo } from '../kube/request-info.ts';
 import type { StorageVersion } from '../kube/storage-version.ts';
 import type { View } from '../routing/view.ts';
-import type { Logger } from '../telemetry/log.ts';
+import type { Logger } from '../runtime/log.ts';
 
 /** What the gate needs to know about, and do in, the cluster. */
 export interface GateCluster {

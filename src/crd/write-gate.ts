@@ -1,21 +1,21 @@
 import { once, setMaxListeners } from 'node:events';
-import { Barrier } from './barrier.ts';
-import { CrdWatch } from './crd-watch.ts';
+import { Barrier } from './barrier/coordinator.ts';
+import { CrdWatch } from './sync/informer.ts';
 import { isGatedName } from './crd.ts';
-import { FenceSweeper } from './fence-sweeper.ts';
-import { Gates } from './gates.ts';
-import { Participant } from './participant.ts';
+import { FenceSweeper } from './sync/fence-sweeper.ts';
+import { Gates } from './gate/table.ts';
+import { Participant } from './barrier/participant.ts';
 import type { Admission, GateOptions, Write, WriteGate } from './ports.ts';
-import { serveProtocol, type Responder } from './protocol.ts';
-import { Recovery } from './recovery.ts';
-import { RollCall } from './roll-call.ts';
-import { Rounds } from './rounds.ts';
-import { UnknownResources } from './unknown-resources.ts';
-import { CAPACITY } from './waiting-room.ts';
+import { serveProtocol, type Responder } from './barrier/protocol.ts';
+import { Recovery } from './sync/fail-open.ts';
+import { RollCall } from './barrier/client.ts';
+import { Rounds } from './sync/reconciler.ts';
+import { UnknownResources } from './gate/unknown-resources.ts';
+import { CAPACITY } from './gate/wait-queue.ts';
 
 const UNGATED: Admission = { release() {} };
 
-/** Wires up the CRD write gate. docs/crd-gate.md has its promises and how the parts keep them. */
+/** Wires up the CRD write gate. docs/crd-migrations.md has its promises and how the parts keep them. */
 export function createWriteGate(options: GateOptions): WriteGate {
   return options.enabled ? enabledGate(options) : disabledGate();
 }

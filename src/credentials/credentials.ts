@@ -1,7 +1,7 @@
 import type { X509Certificate } from 'node:crypto';
 import { isWildcard } from '../http/address.ts';
 import { sleep } from '../runtime/wait.ts';
-import { errorMessage, type Logger } from '../telemetry/log.ts';
+import { errorMessage, type Logger } from '../runtime/log.ts';
 import { readText, Reloadable, type ReadText } from './files.ts';
 import { loadKubeconfig, type Kubeconfig } from './kubeconfig.ts';
 import { parseCertificates, parseKeyPair, parsePrivateKey, type Certificates, type KeyPair } from './pem.ts';

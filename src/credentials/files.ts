@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { errorMessage } from '../telemetry/log.ts';
+import { errorMessage } from '../runtime/log.ts';
 
 /** Reads a file as text, or throws an Error that names it. */
 export type ReadText = (path: string) => string;

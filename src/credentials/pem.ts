@@ -1,6 +1,6 @@
 import { createPrivateKey, X509Certificate, type KeyObject } from 'node:crypto';
 import { createSecureContext } from 'node:tls';
-import { errorMessage } from '../telemetry/log.ts';
+import { errorMessage } from '../runtime/log.ts';
 
 export type Certificates = readonly [X509Certificate, ...X509Certificate[]];
 

@@ -1,8 +1,8 @@
 import { groupName } from '../kube/api-discovery.ts';
-import { KUBERNETES_GROUPS } from '../routing/built-in.ts';
+import { KUBERNETES_GROUPS } from '../routing/kubernetes-groups.ts';
 import type { Catalog, View } from '../routing/view.ts';
-import { resourcesIn } from './builtins.ts';
-import type { DiscoveryDocument } from './document.ts';
+import { resourcesIn } from './merge/catalog-union.ts';
+import type { DiscoveryDocument } from './paths.ts';
 
 /** Whether some server's own answer for this document could differ from what the cluster serves. */
 export function isSkewed(document: DiscoveryDocument, view: View): boolean {

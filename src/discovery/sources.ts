@@ -1,7 +1,7 @@
 import { groupName } from '../kube/api-discovery.ts';
 import type { Catalog, Server, View } from '../routing/view.ts';
-import { knownServers, resourcesIn, type KnownServer } from './builtins.ts';
-import { queryValue, type DiscoveryDocument } from './document.ts';
+import { knownServers, resourcesIn, type KnownServer } from './merge/catalog-union.ts';
+import { queryValue, type DiscoveryDocument } from './paths.ts';
 
 /** The servers that can answer this document, healthy or not. Undefined when any can. */
 export function serversFor(document: DiscoveryDocument, view: View): readonly Server[] | undefined {

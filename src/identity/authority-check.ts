@@ -1,5 +1,5 @@
 import type { Credentials } from '../credentials/credentials.ts';
-import { Trouble, type Logger } from '../telemetry/log.ts';
+import { Trouble, type Logger } from '../runtime/log.ts';
 
 /**
  * Warns of a CA that uvip trusts and no apiserver does, since the apiserver takes uvip's word for that CA's users.

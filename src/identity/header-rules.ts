@@ -1,7 +1,7 @@
 import type { V1ConfigMap } from '@kubernetes/client-node';
 import type { KubeClient } from '../kube/client.ts';
-import { Mirror } from '../kube/mirror.ts';
-import { Trouble, type Logger } from '../telemetry/log.ts';
+import { Mirror } from '../kube/informer.ts';
+import { Trouble, type Logger } from '../runtime/log.ts';
 
 /** The apiservers' `--requestheader-*` settings. Header names are in lower case. */
 export interface RequestHeaderSettings {

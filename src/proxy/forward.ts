@@ -1,5 +1,5 @@
 /** Sends one request to one server. It chooses no server, and retries nothing. */
-import type { Monitor } from '../cluster/monitor.ts';
+import type { Monitor } from '../cluster/backend/backend.ts';
 import { headerBytes, headerValues, withHeader, withoutHeaders, type HeaderList } from '../http/headers.ts';
 import { HOP_HEADER } from '../http/protocol.ts';
 import type { Reply, SendAsCaller, Variation } from '../http/reply.ts';

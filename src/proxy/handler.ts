@@ -16,10 +16,10 @@ import { Refusal, refusalReply } from '../kube/status.ts';
 import { isAlwaysLocal } from '../routing/route.ts';
 import { RequestBody, type BodyBudget } from './body.ts';
 import { Dispatcher, type DispatcherOptions } from './dispatcher.ts';
-import type { Exchange } from './exchange.ts';
+import type { Exchange } from '../server/exchange.ts';
 import type { Streamed } from './relay.ts';
 import { inspect, type ApiRequest } from './request.ts';
-import type { Traffic } from './traffic.ts';
+import type { Traffic } from './in-flight.ts';
 
 export interface HandlerOptions extends DispatcherOptions {
   readonly credentials: Credentials;

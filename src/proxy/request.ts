@@ -1,4 +1,4 @@
-import { asksForOwnView, discoveryDocument, type DiscoveryDocument } from '../discovery/document.ts';
+import { asksForOwnView, discoveryDocument, type DiscoveryDocument } from '../discovery/paths.ts';
 import { firstHeader } from '../http/headers.ts';
 import { HOP_HEADER, OLD_HOP_HEADER } from '../http/protocol.ts';
 import { needsVouching, type Identity } from '../identity/identify.ts';
@@ -7,7 +7,7 @@ import { Refusal } from '../kube/status.ts';
 import type { Need, Route } from '../routing/route.ts';
 import { CLIENT_VERSION_HEADER, clientVersion } from '../routing/version.ts';
 import type { RequestBody } from './body.ts';
-import type { Exchange } from './exchange.ts';
+import type { Exchange } from '../server/exchange.ts';
 
 /** An exchange, and what uvip has worked out about it. */
 export interface ApiRequest extends Need {

@@ -1,6 +1,6 @@
 import { createServer, type Server } from 'node:http';
 import type { Registry } from 'prom-client';
-import { errorMessage } from './log.ts';
+import { errorMessage } from '../runtime/log.ts';
 
 const TEXT = 'text/plain; charset=utf-8';
 

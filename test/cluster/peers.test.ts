@@ -1,6 +1,6 @@
 import t from 'tap';
-import { Peers } from '../../src/cluster/peers.ts';
-import { catalog, recordingLog } from './fixtures.ts';
+import { Peers } from '../../src/cluster/peers/tracker.ts';
+import { catalog, recordingLog } from '../fixtures.ts';
 
 const MEMORY_S = 600;
 const [OLD, NEW] = [catalog(33), catalog(34)];

@@ -1,10 +1,10 @@
 import { mock } from 'node:test';
 import { Registry } from 'prom-client';
 import type { Crd } from '../../src/crd/crd.ts';
-import { Gates } from '../../src/crd/gates.ts';
+import { Gates } from '../../src/crd/gate/table.ts';
 import type { Caller, Write } from '../../src/crd/ports.ts';
 import { classify } from '../../src/kube/request-info.ts';
-import { createLogger } from '../../src/telemetry/log.ts';
+import { createLogger } from '../../src/runtime/log.ts';
 
 export const NAME = 'widgets.example.com';
 export const log = createLogger('silent');

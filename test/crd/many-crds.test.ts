@@ -3,7 +3,7 @@ import { runInNewContext } from 'node:vm';
 import { Registry } from 'prom-client';
 import t from 'tap';
 import { projectCrd } from '../../src/crd/crd.ts';
-import { newStorageVersion, statusWithEntry } from '../../src/crd/publication.ts';
+import { newStorageVersion, statusWithEntry } from '../../src/crd/storageversion/format.ts';
 import { createWriteGate } from '../../src/crd/write-gate.ts';
 import { client, definition, reply } from './fake-cluster.ts';
 import { log, write } from './fixtures.ts';

@@ -1,7 +1,7 @@
 // Three real Gates in a model of everything around them. Each method is one step that can happen at any moment.
 import type { Crd } from '../../src/crd/crd.ts';
-import { Gate, type Round } from '../../src/crd/gate.ts';
-import { LINGER_MS } from '../../src/crd/gates.ts';
+import { Gate, type Round } from '../../src/crd/gate/state.ts';
+import { LINGER_MS } from '../../src/crd/gate/table.ts';
 import { crd } from './fixtures.ts';
 
 export type Sabotage = 'drain' | 'fence' | 'hold' | 'linger' | 'adoption';

@@ -1,6 +1,6 @@
 import t from 'tap';
-import { LINGER_MS } from '../../src/crd/gates.ts';
-import { HOLD_TTL_MS } from '../../src/crd/protocol.ts';
+import { LINGER_MS } from '../../src/crd/gate/table.ts';
+import { HOLD_TTL_MS } from '../../src/crd/barrier/protocol.ts';
 import { definition, fakeCluster, reply } from './fake-cluster.ts';
 import { NAME, track, write } from './fixtures.ts';
 

@@ -3,7 +3,7 @@ import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import * as fc from 'fast-check';
 import t from 'tap';
-import { createAuthority } from '../../e2e/harness/pki.ts';
+import { createAuthority } from '../../testing/control-plane/pki.ts';
 import { readText, Reloadable } from '../../src/credentials/files.ts';
 import { parseCertificates, parseKeyPair, parsePrivateKey } from '../../src/credentials/pem.ts';
 

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import * as fc from 'fast-check';
 import t from 'tap';
 import { stringify } from 'yaml';
-import { createAuthority } from '../../e2e/harness/pki.ts';
+import { createAuthority } from '../../testing/control-plane/pki.ts';
 import { readText } from '../../src/credentials/files.ts';
 import { loadKubeconfig } from '../../src/credentials/kubeconfig.ts';
 

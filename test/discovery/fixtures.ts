@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
-import { discoveryDocument } from '../../src/discovery/document.ts';
-import { MergedDiscovery } from '../../src/discovery/merged.ts';
+import { discoveryDocument } from '../../src/discovery/paths.ts';
+import { MergedDiscovery } from '../../src/discovery/handler.ts';
 import { firstHeader } from '../../src/http/headers.ts';
 import { classify } from '../../src/kube/request-info.ts';
 import { createCatalog } from '../../src/routing/view.ts';

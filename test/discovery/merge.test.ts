@@ -1,6 +1,6 @@
 import t from 'tap';
-import { MergedDiscovery } from '../../src/discovery/merged.ts';
-import { compareApiVersions, mergeGroupOrders } from '../../src/discovery/order.ts';
+import { MergedDiscovery } from '../../src/discovery/handler.ts';
+import { compareApiVersions, mergeGroupOrders } from '../../src/discovery/merge/order.ts';
 import { AGGREGATED, apiserver, apisIn, clientOf, documentAt, NEW, OLD, reply, server } from './fixtures.ts';
 import { versionsIn, viewOf } from './fixtures.ts';
 import captured from './captured.json' with { type: 'json' };

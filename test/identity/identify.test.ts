@@ -1,6 +1,6 @@
 import { X509Certificate } from 'node:crypto';
 import t from 'tap';
-import { createAuthority } from '../../e2e/harness/pki.ts';
+import { createAuthority } from '../../testing/control-plane/pki.ts';
 import { headerRules, readPublished } from '../../src/identity/header-rules.ts';
 import { identify } from '../../src/identity/identify.ts';
 import { vouchedHeaders } from '../../src/identity/vouch.ts';

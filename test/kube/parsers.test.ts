@@ -5,7 +5,7 @@ import { parseGroups, resourceKeys } from '../../src/kube/api-discovery.ts';
 import { createClient } from '../../src/kube/client.ts';
 import { classify, isLongRunning, queryValues } from '../../src/kube/request-info.ts';
 import { warningValue } from '../../src/kube/status.ts';
-import { group } from '../cluster/fixtures.ts';
+import { group } from '../fixtures.ts';
 
 const SEEDED = { seed: 20260102, numRuns: 500 };
 const holds = (t, property) => t.resolves(fc.assert(property, SEEDED));

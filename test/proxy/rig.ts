@@ -7,15 +7,15 @@ import { connect as connectTls, type ConnectionOptions, type TLSSocket } from 'n
 import { pino } from 'pino';
 import { Registry } from 'prom-client';
 import type { Test } from 'tap';
-import { eventually } from '../../e2e/harness/eventually.ts';
-import { connectHttp2, open, readAll, type Identity, type RequestOptions } from '../../e2e/harness/http.ts';
-import { createAuthority, type KeyPair } from '../../e2e/harness/pki.ts';
+import { eventually } from '../../testing/eventually.ts';
+import { connectHttp2, open, readAll, type Identity, type RequestOptions } from '../../testing/clients/http.ts';
+import { createAuthority, type KeyPair } from '../../testing/control-plane/pki.ts';
 import { parseCertificates, parseKeyPair } from '../../src/credentials/pem.ts';
 import { headerRules } from '../../src/identity/header-rules.ts';
 import { resourceKey } from '../../src/kube/api-discovery.ts';
 import { Handler } from '../../src/proxy/handler.ts';
-import { Listener, type ListenerOptions } from '../../src/proxy/listener.ts';
-import { Traffic } from '../../src/proxy/traffic.ts';
+import { Listener, type ListenerOptions } from '../../src/server/listener.ts';
+import { Traffic } from '../../src/proxy/in-flight.ts';
 import { RequestMetrics } from '../../src/telemetry/request-metrics.ts';
 import { Upstream } from '../../src/upstream/upstream.ts';
 

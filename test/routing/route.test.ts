@@ -2,7 +2,7 @@ import * as fc from 'fast-check';
 import t from 'tap';
 import { classify } from '../../src/kube/request-info.ts';
 import { Refusal } from '../../src/kube/status.ts';
-import { isBuiltIn } from '../../src/routing/built-in.ts';
+import { isBuiltIn } from '../../src/routing/kubernetes-groups.ts';
 import { route } from '../../src/routing/route.ts';
 import { NEW, OLD, server, viewOf } from '../discovery/fixtures.ts';
 

@@ -1,6 +1,6 @@
 import { Registry } from 'prom-client';
 import t from 'tap';
-import { Metrics } from '../../e2e/harness/metrics.ts';
+import { Metrics } from '../../testing/clients/metrics.ts';
 import { RequestMetrics } from '../../src/telemetry/request-metrics.ts';
 
 t.test('tallies reach every scrape whole, and only once', async (t) => {

@@ -1,4 +1,4 @@
-# A Prometheus rule file, for sidecars scraped as the job `uvip`. docs/metrics.md says what to do about each alert.
+# A Prometheus rule file, for sidecars scraped as the job `uvip`. docs/reference/metrics.md says what to do about each alert.
 groups:
   - name: uvip
     rules:

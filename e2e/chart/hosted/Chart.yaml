@@ -1,4 +1,4 @@
-# The example of docs/hosted.md, which a test keeps the same as the files here.
+# The example of docs/reference/hosted.md, which a test keeps the same as the files here.
 apiVersion: v2
 name: control-plane
 version: 0.1.0

@@ -1,0 +1,51 @@
+import { execFile } from 'node:child_process';
+import { readFileSync, rmSync } from 'node:fs';
+import { promisify } from 'node:util';
+import { systemProgram } from '../testing/index.ts';
+
+export interface Load {
+  url: string;
+  /** Requests in all, or else `seconds`. */
+  requests?: number;
+  seconds?: number;
+  connections: number;
+  /** Per connection. */
+  streams: number;
+  /** Over all connections. Without it, each stream asks again as soon as it is answered. */
+  perSecond?: number;
+  /** For a server without HTTP/2: one connection for each stream. */
+  http1?: boolean;
+  token?: string;
+  method?: string;
+  bodyFile?: string;
+  /** Where to keep each request's latency. */
+  logFile?: string;
+}
+
+export function h2loadCommand(load: Load): string[] {
+  const { url, requests, seconds, connections, streams, perSecond, http1, token, method, bodyFile, logFile } = load;
+  return [
+    systemProgram('h2load') ?? 'h2load',
+    requests ? `-n${requests}` : `-D${seconds}`,
+    ...(http1 ? ['--h1', `-c${connections * streams}`] : [`-c${connections}`, `-m${streams}`]),
+    ...(perSecond ? [`--rps=${perSecond / connections}`] : []),
+    ...(token ? ['-H', `authorization: Bearer ${token}`] : []),
+    ...(method ? ['-H', `:method: ${method}`] : []),
+    ...(bodyFile ? ['-d', bodyFile, '-H', 'content-type: application/json'] : []),
+    ...(logFile ? [`--log-file=${logFile}`] : []),
+    url,
+  ];
+}
+
+/** Throws unless every request succeeded: a refusal is cheap, and would flatter the proxy. */
+export async function h2load(load: Load): Promise<{ answered: number; latencies: number[] }> {
+  if (load.logFile) rmSync(load.logFile, { force: true });
+  const [program, ...args] = h2loadCommand(load);
+  const { stdout } = await promisify(execFile)(program, args, { timeout: 300_000 });
+  const answered = Number(/status codes: (\d+) 2xx, 0 3xx, 0 4xx, 0 5xx/.exec(stdout)?.[1]);
+  if (!(answered >= (load.requests ?? 1)) || !stdout.includes(' 0 failed, 0 errored')) {
+    throw new Error(`not every request to ${load.url} succeeded:\n${stdout}`);
+  }
+  const lines = load.logFile ? readFileSync(load.logFile, 'utf8').trim().split('\n') : [];
+  return { answered, latencies: lines.map((line) => Number(line.split('\t')[2])) };
+}

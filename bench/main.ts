@@ -1,0 +1,57 @@
+// npm run bench -- [PART...] [--quick] [--plot FILE.svg] [--node-flag=FLAG]
+// Progress goes to stderr, and the results to stdout as a Markdown table.
+import { writeFileSync } from 'node:fs';
+import { availableParallelism, cpus, totalmem } from 'node:os';
+import { parseArgs } from 'node:util';
+import { needs } from '../testing/index.ts';
+import { discovery, manyCrds } from './crds.ts';
+import { gate } from './gate.ts';
+import { idle, slowList } from './memory.ts';
+import { plot } from './plot.ts';
+import { GET_BY_CERTIFICATE, GET_BY_TOKEN, LATENCY, latency, reads, WRITE, writes } from './requests.ts';
+import { saturation } from './saturation.ts';
+import { FULL, QUICK, setStage } from './stage.ts';
+import { WATCH_CPU, WATCH_MEMORY, watches } from './watches.ts';
+
+const PARTS = { idle, reads, writes, latency, discovery, gate, saturation, watches, list: slowList, crds: manyCrds };
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: { quick: { type: 'boolean' }, plot: { type: 'string' }, 'node-flag': { type: 'string', multiple: true } },
+});
+const unknown = positionals.find((name) => !(name in PARTS));
+const obstacle = unknown
+  ? `has no part "${unknown}". It has: ${Object.keys(PARTS).join(', ')}`
+  : needs('haproxy', 'h2load').skip;
+if (obstacle) {
+  console.error(`The benchmark ${obstacle}`);
+  process.exit(2);
+}
+
+const stage = await setStage(values.quick ? QUICK : FULL, values['node-flag'] ?? []);
+try {
+  for (const [name, part] of Object.entries(PARTS)) {
+    if (positionals.length > 0 && !positionals.includes(name)) continue;
+    const started = performance.now();
+    await part(stage);
+    console.error(`${name}: ${Math.round((performance.now() - started) / 1000)} s`);
+  }
+  const failures = stage.cluster.nodes
+    .flatMap(({ sidecar }) => sidecar.logs())
+    .filter(({ level }) => level === 'error');
+  if (failures.length > 0) throw new Error(`a sidecar logged ${JSON.stringify(failures[0])}`);
+} catch (error) {
+  console.error(stage.cluster.report(), error);
+  process.exitCode = 1;
+} finally {
+  await stage.cluster.stop({ keepLogs: process.exitCode === 1 });
+}
+
+const memory = Math.round(totalmem() / 2 ** 30);
+console.log(`${availableParallelism()} cores of ${cpus()[0].model}, ${memory} GiB, Node ${process.versions.node}\n`);
+console.log(stage.results.table());
+if (values.plot)
+  writeFileSync(
+    values.plot,
+    plot(stage.results, [GET_BY_TOKEN, WRITE, LATENCY, WATCH_CPU, WATCH_MEMORY, GET_BY_CERTIFICATE]),
+  );

@@ -1,0 +1,105 @@
+// The control plane, the contenders and the objects that every part of the benchmark uses.
+import { Cluster, NEW, OLD } from '../testing/index.ts';
+import { startContenders, type Contender } from './contenders.ts';
+import { Results } from './results.ts';
+
+export const CRDS = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
+export const CONFIG_MAPS = '/api/v1/namespaces/default/configmaps';
+export const OBJECT_BYTES = 2048;
+
+export const FULL = {
+  rounds: 5,
+  requests: 3000,
+  watchRounds: 3,
+  watchConnections: 100,
+  events: 10,
+  listMegabytes: 200,
+  idleSeconds: 15,
+  crdCounts: [200, 2000],
+  loadSeconds: 6,
+  crdChanges: 15,
+};
+
+/** Enough to show that every part runs. Its figures mean nothing. */
+export const QUICK: typeof FULL = {
+  rounds: 1,
+  requests: 64,
+  watchRounds: 1,
+  watchConnections: 1,
+  events: 2,
+  listMegabytes: 2,
+  idleSeconds: 0.2,
+  crdCounts: [3],
+  loadSeconds: 0.3,
+  crdChanges: 1,
+};
+
+export function crd(plural: string, description = '') {
+  const schema = { openAPIV3Schema: { type: 'object', description, 'x-kubernetes-preserve-unknown-fields': true } };
+  return {
+    metadata: { name: `${plural}.bench.example.com` },
+    spec: {
+      group: 'bench.example.com',
+      scope: 'Cluster',
+      names: { plural, kind: `Kind${plural}` },
+      versions: [{ name: 'v1', served: true, storage: true, schema }],
+    },
+  };
+}
+
+export async function setStage(size: typeof FULL, nodeFlags: string[]) {
+  const cluster = await Cluster.create({
+    servers: [{ version: NEW }, { version: OLD }],
+    storageVersionApi: true,
+    sidecar: { nodeFlags },
+  });
+  await cluster.start();
+  const [node] = cluster.nodes;
+
+  /** Creates an object whose JSON, as the apiserver returns it, is OBJECT_BYTES long. */
+  async function sized(collection: string, object: any) {
+    const padded = (length: number) => ({
+      ...object,
+      metadata: { name: 'bench', annotations: { pad: 'x'.repeat(length) } },
+    });
+    const draft = await node.uvip.create(`${collection}?dryRun=All`, padded(1));
+    await node.uvip.create(collection, padded(OBJECT_BYTES - JSON.stringify(draft).length - 24));
+    return `${collection}/bench`;
+  }
+
+  await node.uvip.create(CRDS, crd('widgets'));
+  const paths = {
+    configMap: await sized(CONFIG_MAPS, {}),
+    // Only the newer server has these, so the other node's sidecar must hop.
+    peerOnly: await sized('/apis/resource.k8s.io/v1/deviceclasses', { spec: {} }),
+    widget: await sized('/apis/bench.example.com/v1/widgets', {
+      apiVersion: 'bench.example.com/v1',
+      kind: 'Kindwidgets',
+    }),
+  };
+  const contenders = await startContenders(cluster, cluster.nodes);
+  const { haproxy1, haproxy2, httpProxy, uvip } = contenders;
+  return {
+    size,
+    cluster,
+    node,
+    paths,
+    contenders,
+    proxies: [haproxy1, haproxy2, httpProxy, uvip],
+    token: cluster.users.adminToken.token,
+    results: new Results(),
+  };
+}
+
+export type Stage = Awaited<ReturnType<typeof setStage>>;
+
+/** Gives each contender a turn in every round, starting one later each time, so that drift favours nobody. */
+export async function interleave(
+  contenders: Contender[],
+  rounds: number,
+  turn: (contender: Contender) => Promise<unknown>,
+) {
+  for (let round = 0; round < rounds; round++) {
+    for (let i = 0; i < contenders.length; i++) await turn(contenders[(i + round) % contenders.length]);
+  }
+}

@@ -1,0 +1,37 @@
+import { existsSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import t from 'tap';
+import { eventually, Hopeless, kubectl, SKEW, startCommand } from '../testing/index.ts';
+
+t.test('the demo shows each difference, keeps the cluster when asked, and cleans up when stopped', async (t) => {
+  const env = { FORCE_COLOR: '0' };
+  const demo = startCommand([process.execPath, join(import.meta.dirname, '../demo/main.ts'), '--keep'], { env });
+  t.teardown(demo.stop);
+  const findKubeconfig = () => {
+    if (demo.result.code !== null) throw new Hopeless(demo.result.stdout + demo.result.stderr);
+    return /KUBECONFIG=(\S+)/.exec(demo.result.stdout)?.[1];
+  };
+  const kubeconfig = await eventually('the demo to reach its end', findKubeconfig, { timeout: 400_000 });
+
+  const { stdout } = demo.result;
+  t.match(stdout, /doesn't have a resource type.*│ NAME/);
+  t.match(stdout, /│ gpu\.example\.com/);
+  t.match(stdout, /│ leasecandidate\S+\/scheduler/);
+  t.match(stdout, new RegExp(`dropped\\) +│ ${SKEW.newField.name}:`));
+  t.match(stdout, / 0 of 10 +│ 10 of 10/);
+  t.match(stdout, /│ 0 of [1-9]\d* writes/);
+  t.match(stdout, /404 +│ 503, Retry-After/);
+  t.match(stdout, /ECONNREFUSED.*│ 200/);
+  t.match((await kubectl(kubeconfig, ['get', 'deviceclasses'])).stdout, 'gpu.example.com');
+
+  const metricsUrl = /curl (\S+)/.exec(stdout)![1];
+  t.equal((await fetch(metricsUrl)).status, 200);
+  await demo.stop();
+  t.notOk(existsSync(dirname(kubeconfig)), 'its files are gone');
+  const isDown = () =>
+    fetch(metricsUrl).then(
+      () => false,
+      () => true,
+    );
+  t.ok(await eventually('its processes to end', isDown));
+});

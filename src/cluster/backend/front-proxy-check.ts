@@ -1,0 +1,98 @@
+import type { Credentials } from '../../credentials/credentials.ts';
+import type { KeyPair } from '../../credentials/pem.ts';
+import type { HeaderRules } from '../../identity/header-rules.ts';
+import { checkBelief, Disbelieved, type Belief } from '../../identity/self-review.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { Waker } from '../../runtime/wait.ts';
+import { Trouble, type Logger } from '../../runtime/log.ts';
+import type { Link } from '../../upstream/link.ts';
+import type { Upstream } from '../../upstream/upstream.ts';
+
+interface Options {
+  readonly upstream: Upstream;
+  readonly credentials: Credentials;
+  readonly rules: () => HeaderRules;
+  readonly clientOn: (link: Link) => KubeClient;
+  readonly canAsk: () => boolean;
+  /** The server isn't ready, and the log says so. */
+  readonly inOutage: () => boolean;
+  readonly log: Logger;
+  readonly onChange: () => void;
+}
+
+const RECHECK_MS = 60_000;
+const RETRY_MS = 1000;
+
+/** Keeps the proof that one server takes uvip's word. A rotated front-proxy pair is used only once it has its own. */
+export class BeliefKeeper {
+  current: Belief | undefined;
+  /** A check of the running process has ended, well or not. */
+  tried = false;
+
+  readonly #options: Options;
+  readonly #trouble: Trouble;
+  readonly #waker = new Waker();
+  #process = 0;
+
+  constructor(options: Options) {
+    this.#options = options;
+    this.#trouble = new Trouble(
+      options.log,
+      "cannot show that the apiserver takes the front-proxy pair's word",
+      "the apiserver takes the front-proxy pair's word",
+    );
+  }
+
+  recheck(): void {
+    this.#waker.wake();
+  }
+
+  /** The process has gone. */
+  forget(): void {
+    this.#process++;
+    this.current = undefined;
+    this.tried = false;
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      const proven = this.#options.canAsk() && (await this.#check(signal));
+      await this.#waker.sleep(proven ? RECHECK_MS : RETRY_MS, signal);
+    }
+  }
+
+  async #check(signal: AbortSignal): Promise<boolean> {
+    const { upstream, credentials, onChange } = this.#options;
+    const process = this.#process;
+    const newest = credentials.proxyPair.current;
+    const inUse = upstream.vouching.pair;
+    const verdict = await this.#ask(newest, signal);
+    const proven = !(verdict instanceof Error);
+    const verdictInUse = proven || newest === inUse ? verdict : await this.#ask(inUse, signal);
+    if (signal.aborted || process !== this.#process) return false;
+
+    if (proven && newest !== inUse) upstream.vouchWith(newest);
+    // Having no verdict is news only if a pair is waiting for one.
+    const awaited = (this.current === undefined || newest !== inUse) && !this.#options.inOutage();
+    if (proven) this.#trouble.clear();
+    else if (verdict instanceof Disbelieved || awaited) this.#trouble.report(verdict);
+    // Any other error is no verdict, and the last one stands.
+    if (verdictInUse instanceof Disbelieved) this.current = undefined;
+    else if (!(verdictInUse instanceof Error)) this.current = verdictInUse;
+    this.tried = true;
+    onChange();
+    return proven;
+  }
+
+  async #ask(pair: KeyPair | undefined, signal: AbortSignal): Promise<Belief | Error> {
+    const { upstream, clientOn, rules } = this.#options;
+    const link = upstream.trialLink(pair);
+    try {
+      return await checkBelief(clientOn(link), rules(), signal);
+    } catch (error) {
+      return error as Error;
+    } finally {
+      link.close();
+    }
+  }
+}

@@ -1,0 +1,80 @@
+import type { KubeClient } from '../../kube/client.ts';
+import { Mirror } from '../../kube/informer.ts';
+import { errorMessage, type Logger } from '../../runtime/log.ts';
+import {
+  IDENTITY_SELECTOR,
+  LEASES_PATH,
+  readIdentityLease,
+  readSidecarLease,
+  SIDECAR_SELECTOR,
+  type ApiserverIdentity,
+  type Lease,
+  type SidecarRecord,
+} from './format.ts';
+
+const MAX_COMPLAINTS = 100;
+
+/** Follows the apiservers' and the sidecars' Leases. */
+export class LeaseWatch {
+  readonly #identities: Mirror<Lease, ApiserverIdentity>;
+  readonly #records: Mirror<Lease, SidecarRecord>;
+  readonly #log: Logger;
+  /** What was last logged about each garbled Lease, by name. */
+  readonly #complaints = new Map<string, string>();
+
+  constructor(client: KubeClient, log: Logger, onChange: () => void) {
+    this.#log = log;
+    const common = { client, log, onChange, path: LEASES_PATH };
+    this.#identities = new Mirror({
+      ...common,
+      selectors: { labelSelector: IDENTITY_SELECTOR },
+      project: readIdentityLease,
+    });
+    this.#records = new Mirror({
+      ...common,
+      selectors: { labelSelector: SIDECAR_SELECTOR },
+      project: (lease) => this.#readRecord(lease),
+    });
+  }
+
+  get current(): boolean {
+    return this.#identities.current && this.#records.current;
+  }
+
+  /** By apiserver id. Undefined until both kinds have been listed. */
+  snapshot(): { identities: Map<string, ApiserverIdentity>; records: Map<string, SidecarRecord> } | undefined {
+    const identities = this.#identities.items;
+    const records = this.#records.items;
+    if (!identities || !records) return undefined;
+    return {
+      identities: new Map(identities),
+      records: new Map([...records.values()].map((record) => [record.id, record])),
+    };
+  }
+
+  relist(): void {
+    this.#identities.relist();
+    this.#records.relist();
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    await Promise.all([this.#identities.run(signal), this.#records.run(signal)]);
+  }
+
+  #readRecord(lease: Lease): SidecarRecord | undefined {
+    const name = lease.metadata?.name ?? '';
+    try {
+      const record = readSidecarLease(lease);
+      this.#complaints.delete(name);
+      return record;
+    } catch (error) {
+      const complaint = errorMessage(error);
+      if (complaint !== this.#complaints.get(name))
+        this.#log.warn({ lease: name, err: error }, 'ignoring a garbled Lease');
+      // Deletions don't come through here.
+      if (this.#complaints.size >= MAX_COMPLAINTS) this.#complaints.clear();
+      this.#complaints.set(name, complaint);
+      return undefined;
+    }
+  }
+}

@@ -1,0 +1,38 @@
+/** Who is in the control plane, as any apiserver can tell from the Leases. */
+import {
+  IDENTITY_SELECTOR,
+  LEASES_PATH,
+  readIdentityLease,
+  readSidecarLease,
+  SIDECAR_SELECTOR,
+  type ApiserverIdentity,
+  type Lease,
+  type SidecarRecord,
+} from './format.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { errorMessage } from '../../runtime/log.ts';
+
+export interface Roster {
+  readonly identities: readonly ApiserverIdentity[];
+  readonly sidecars: readonly SidecarRecord[];
+  /** Sidecars' Leases that can't be read. */
+  readonly garbled: readonly { readonly lease: string; readonly cause: string }[];
+}
+
+export async function readRoster(client: KubeClient, signal: AbortSignal): Promise<Roster> {
+  async function list(selector: string): Promise<Lease[]> {
+    const path = `${LEASES_PATH}?labelSelector=${encodeURIComponent(selector)}`;
+    return (await client.json<{ items: Lease[] | null }>({ path, signal })).items ?? [];
+  }
+  const identities = (await list(IDENTITY_SELECTOR)).map(readIdentityLease);
+  const sidecars: SidecarRecord[] = [];
+  const garbled: Roster['garbled'][number][] = [];
+  for (const lease of await list(SIDECAR_SELECTOR)) {
+    try {
+      sidecars.push(readSidecarLease(lease));
+    } catch (error) {
+      garbled.push({ lease: lease.metadata?.name ?? '', cause: errorMessage(error) });
+    }
+  }
+  return { identities, sidecars, garbled };
+}

@@ -1,0 +1,124 @@
+import { formatHostPort, type HostPort } from '../../http/address.ts';
+import { hasStatus, type KubeClient } from '../../kube/client.ts';
+import type { Catalog } from '../../routing/view.ts';
+import { Backoff, Waker } from '../../runtime/wait.ts';
+import { Trouble, type Logger } from '../../runtime/log.ts';
+import { LEASES_PATH, sidecarLeaseName, writeSidecarLease, type Lease, type SidecarRecord } from './format.ts';
+import { sameRelease } from '../peers/peer.ts';
+
+interface Options {
+  readonly id: string;
+  readonly hostname: string;
+  readonly address: HostPort;
+  readonly client: KubeClient;
+  readonly report: () => string;
+  readonly log: Logger;
+  /** Called when `written` or `announced` may have changed. */
+  readonly onChange: () => void;
+}
+
+const RENEW_MS = 10_000;
+/** A webhook can make a write hang, and serving matters more than announcing. */
+const ANNOUNCE_MS = 2000;
+
+/** Renews this sidecar's Lease. It is left in place at shutdown: peers that start meanwhile need it most then. */
+export class OwnLease {
+  /** It has been written at least once, so peers can find this sidecar. */
+  written = false;
+  readonly #options: Options;
+  readonly #trouble: Trouble;
+  readonly #waker = new Waker();
+  #stored: SidecarRecord | undefined;
+  #crdDigest: string | undefined;
+  #catalog: Catalog | undefined;
+  #announceBy = -Infinity;
+  #lastReport = '';
+  #rival: string | undefined;
+
+  constructor(options: Options) {
+    this.#options = options;
+    this.#trouble = new Trouble(options.log, "cannot renew the sidecar's Lease", "renewed the sidecar's Lease");
+  }
+
+  /** Peers can know what the local apiserver serves, or there is no point in waiting for that. */
+  get announced(): boolean {
+    return performance.now() >= this.#announceBy;
+  }
+
+  /** This process's, or else the one that an earlier process left. */
+  get crdDigest(): string | undefined {
+    return this.#crdDigest ?? this.#stored?.crdDigest;
+  }
+
+  setCrdDigest(digest: string): void {
+    if (digest !== this.crdDigest) this.#waker.wake();
+    this.#crdDigest = digest;
+  }
+
+  setCatalog(catalog: Catalog | undefined): void {
+    if (sameRelease(catalog, this.#catalog)) return;
+    this.#catalog = catalog;
+    this.#announceBy = performance.now() + ANNOUNCE_MS;
+    this.#waker.wake();
+  }
+
+  /** Renews at once if the report has changed. */
+  checkReport(): void {
+    if (this.#options.report() !== this.#lastReport) this.#waker.wake();
+  }
+
+  /** What the watch shows of this Lease. Undefined if it is missing or garbled. */
+  saw(record: SidecarRecord | undefined): void {
+    if (record === this.#stored) return;
+    this.#stored = record;
+    if (!record) return this.#waker.wake();
+
+    // The next renewal puts it right. Doing so at once would make two sidecars with one hostname fight flat out.
+    const address = formatHostPort(record.address);
+    if (!this.written || address === formatHostPort(this.#options.address) || address === this.#rival) return;
+    this.#rival = address;
+    this.#options.log.warn({ address }, "another address is in the sidecar's Lease: do two sidecars share a hostname?");
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    const { client, onChange } = this.#options;
+    const backoff = new Backoff(100, 2000);
+    let failures = 0;
+    while (!signal.aborted) {
+      const catalog = this.#catalog;
+      let conflict = false;
+      try {
+        await this.#renew(catalog, signal);
+        this.written = true;
+        this.#trouble.clear();
+        failures = 0;
+        backoff.reset();
+      } catch (error) {
+        conflict = hasStatus(error, 409);
+        if (++failures > 1 && !conflict && !signal.aborted && !client.inOutage?.()) this.#trouble.report(error);
+      }
+      if (catalog === this.#catalog && !conflict) this.#announceBy = -Infinity;
+      onChange();
+      await this.#waker.sleep(failures === 0 ? RENEW_MS : backoff.next(), signal);
+    }
+  }
+
+  async #renew(catalog: Catalog | undefined, signal: AbortSignal): Promise<void> {
+    const { id, hostname, address, client } = this.#options;
+    const report = (this.#lastReport = this.#options.report());
+    const path = `${LEASES_PATH}/${sidecarLeaseName(id)}`;
+    const existing = await client.json<Lease>({ path, signal }).catch((error: unknown) => {
+      if (hasStatus(error, 404)) return undefined;
+      throw error;
+    });
+    // A MicroTime has exactly six decimals.
+    const renewTime = new Date().toISOString().replace('Z', '000Z');
+    const body = writeSidecarLease(
+      { id, hostname, address, catalog, crdDigest: this.#crdDigest, report, renewTime },
+      existing,
+    );
+    await client.json(
+      existing ? { method: 'PUT', path, body, signal } : { method: 'POST', path: LEASES_PATH, body, signal },
+    );
+  }
+}

@@ -1,0 +1,41 @@
+/**
+ * What a sidecar says in its Lease of how it sees the control plane. It is for `uvip status`, whose user may be unable
+ * to reach any one node. No sidecar acts on another's.
+ */
+import type { RouteOptions } from '../../routing/route.ts';
+import type { Server, View } from '../../routing/view.ts';
+
+export type Sighting = Pick<Server, 'id' | 'hasSidecar' | 'running' | 'healthy' | 'takesOurWord'>;
+
+export interface Report {
+  /** Why the sidecar isn't ready, if it isn't. */
+  readonly obstacle: string | undefined;
+  readonly updateRouting: RouteOptions['updateRouting'];
+  /** Every server in its view, its own too. */
+  readonly servers: readonly Sighting[];
+}
+
+export function formatReport(view: View, rest: Omit<Report, 'servers'>): string {
+  return JSON.stringify({ ...rest, servers: view.servers.map(sighting) });
+}
+
+/** Undefined if it is missing or garbled. */
+export function parseReport(text: string | undefined): Report | undefined {
+  try {
+    const { obstacle, updateRouting, servers } = JSON.parse(text ?? '') as Report;
+    if (obstacle !== undefined && typeof obstacle !== 'string') return undefined;
+    if (updateRouting !== 'local' && updateRouting !== 'newest') return undefined;
+    const sightings = servers.map(sighting);
+    return sightings.every(isWellFormed) ? { obstacle, updateRouting, servers: sightings } : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+function sighting({ id, hasSidecar, running, healthy, takesOurWord }: Sighting): Sighting {
+  return { id, hasSidecar, running, healthy, takesOurWord };
+}
+
+function isWellFormed({ id, ...flags }: Sighting): boolean {
+  return typeof id === 'string' && Object.values(flags).every((flag) => typeof flag === 'boolean');
+}

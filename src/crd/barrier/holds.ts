@@ -1,0 +1,99 @@
+import { Backoff, sleep } from '../../runtime/wait.ts';
+import type { Logger } from '../../runtime/log.ts';
+import { hasReached, readRevision } from '../crd.ts';
+import type { Gates } from '../gate/table.ts';
+import type { GateCluster } from '../ports.ts';
+import { HOLD_TTL_MS } from './protocol.ts';
+
+/** The hold that stands in for all ended ones. No id from a peer is empty. */
+const CATCHING_UP = '';
+const REMEMBER_RELEASED_MS = 60_000;
+
+export interface HoldsOptions {
+  readonly cluster: GateCluster;
+  readonly gates: Gates;
+  readonly log: Logger;
+  readonly signal: AbortSignal;
+}
+
+/** The holds that CRD changes have on this sidecar's gates. */
+export class Holds {
+  readonly #options: HoldsOptions;
+  readonly #expiries = new Map<string, NodeJS.Timeout>();
+  /** A renewal can arrive after the release that followed it. */
+  readonly #releasedAt = new Map<string, number>();
+  /** By CRD: whether another hold has ended since the CRD was last read. */
+  readonly #catchingUp = new Map<string, { again: boolean }>();
+
+  constructor(options: HoldsOptions) {
+    this.#options = options;
+  }
+
+  /** Takes or renews a hold. */
+  take(name: string, id: string): void {
+    if (this.#releasedAt.has(id)) return;
+    const expire = () => {
+      this.#options.log.warn({ crd: name }, 'a hold for a CRD change expired');
+      this.#end(name, id);
+    };
+    clearTimeout(this.#expiries.get(id));
+    this.#expiries.set(id, setTimeout(expire, HOLD_TTL_MS).unref());
+    this.#options.gates.update(name, (gate) => gate.hold(id));
+  }
+
+  release(name: string, id: string): void {
+    const now = performance.now();
+    for (const [old, time] of this.#releasedAt) {
+      if (now - time < REMEMBER_RELEASED_MS) break;
+      this.#releasedAt.delete(old);
+    }
+    this.#releasedAt.set(id, now);
+    this.#end(name, id);
+  }
+
+  /** Keeps the gate shut until the watch has shown the CRD as it is now. The change may be in etcd and not seen yet. */
+  holdUntilCaughtUp(name: string): void {
+    const running = this.#catchingUp.get(name);
+    if (running) {
+      running.again = true;
+      return;
+    }
+    const task = { again: true };
+    this.#catchingUp.set(name, task);
+    this.#options.gates.update(name, (gate) => gate.hold(CATCHING_UP));
+    void this.#catchUp(name, task);
+  }
+
+  #end(name: string, id: string): void {
+    clearTimeout(this.#expiries.get(id));
+    if (!this.#expiries.delete(id)) return;
+    this.holdUntilCaughtUp(name);
+    this.#options.gates.update(name, (gate) => gate.release(id));
+  }
+
+  async #catchUp(name: string, task: { again: boolean }): Promise<void> {
+    const { gates, signal } = this.#options;
+    const backoff = new Backoff(50, 1000);
+    while (task.again) {
+      if (signal.aborted) return;
+      task.again = false;
+      if (await this.#isCaughtUp(name)) continue;
+      task.again = true;
+      await sleep(backoff.next(), signal);
+    }
+    this.#catchingUp.delete(name);
+    gates.update(name, (gate) => gate.release(CATCHING_UP));
+  }
+
+  async #isCaughtUp(name: string): Promise<boolean> {
+    const { cluster, gates, log, signal } = this.#options;
+    if (!cluster.view().local.healthy) return false;
+    try {
+      const target = await readRevision(cluster.localClient, name, signal);
+      return await gates.until(name, ({ crd }) => (target ? hasReached(crd, target) : !crd), 1000, signal);
+    } catch (error) {
+      log.debug({ crd: name, err: error }, 'cannot read a held CRD');
+      return false;
+    }
+  }
+}

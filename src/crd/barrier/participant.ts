@@ -1,0 +1,111 @@
+import { hasStatus } from '../../kube/client.ts';
+import { sleep } from '../../runtime/wait.ts';
+import { isGatedName, readRevision, type Revision } from '../crd.ts';
+import { ListingCheck } from '../sync/discovery-checks.ts';
+import type { Gate } from '../gate/state.ts';
+import { Holds, type HoldsOptions } from './holds.ts';
+import { PROTOCOL_PATH, type Answer, type HoldList, type Operation, type Question } from './protocol.ts';
+
+/** How often a wait looks up to see whether the apiserver has gone down, or the CRD has been deleted. */
+const SLICE_MS = 500;
+const ADOPT_TIMEOUT_MS = 2000;
+
+/** This sidecar's part in a CRD change, whichever sidecar the change goes through. */
+export class Participant {
+  readonly #options: HoldsOptions;
+  readonly #holds: Holds;
+  readonly #listing: ListingCheck;
+
+  constructor(options: HoldsOptions) {
+    this.#options = options;
+    this.#holds = new Holds(options);
+    this.#listing = new ListingCheck(options.cluster.localClient);
+  }
+
+  async answer(operation: Operation, { crd, id = '', waitMs = 0, sinceGeneration }: Question): Promise<Answer> {
+    const deadline = performance.now() + waitMs;
+    switch (operation) {
+      case 'hold':
+        this.#holds.take(crd, id);
+        return { state: await this.#drain(crd, deadline) };
+      case 'release':
+        this.#holds.release(crd, id);
+        return { state: 'done' };
+      case 'settle':
+        return { state: await this.#settle(crd, sinceGeneration ?? Infinity, deadline) };
+    }
+  }
+
+  forget(name: string): void {
+    this.#listing.forget(name);
+  }
+
+  /**
+   * A restart loses the holds that the previous process confirmed, so they are asked for before any gate opens.
+   * A peer that doesn't answer has most likely died, and its changes with it.
+   */
+  async adoptHolds(signal: AbortSignal): Promise<void> {
+    const { cluster, log } = this.#options;
+    const peers = cluster.view().servers.filter(({ local }) => !local);
+    const request = { path: `${PROTOCOL_PATH}/holds`, timeoutMs: ADOPT_TIMEOUT_MS, signal };
+    await Promise.all(
+      peers.map(async ({ id, hostname }) => {
+        try {
+          const list = await cluster.sidecarClient(id)?.json<HoldList>(request);
+          for (const hold of list?.holds ?? []) {
+            if (isGatedName(hold.crd)) this.#holds.take(hold.crd, hold.id);
+          }
+        } catch (error) {
+          log.debug({ peer: hostname, err: error }, 'cannot ask a peer for its holds');
+        }
+      }),
+    );
+  }
+
+  get #apiserverIsDown(): boolean {
+    return !this.#options.cluster.view().local.healthy;
+  }
+
+  async #drain(name: string, deadline: number): Promise<Answer['state']> {
+    const drained = (gate: Gate) => gate.drained(this.#apiserverIsDown ? Infinity : performance.now());
+    return (await this.#until(name, drained, deadline - performance.now())) ? 'done' : 'waiting';
+  }
+
+  /** The CRD is read here, after the change, so whatever is found includes it. */
+  async #settle(name: string, sinceGeneration: number, deadline: number): Promise<Answer['state']> {
+    const { cluster, gates, signal } = this.#options;
+    let target: Revision | undefined;
+    do {
+      if (this.#apiserverIsDown) {
+        this.#holds.holdUntilCaughtUp(name);
+        gates.update(name, (gate) => gate.close());
+        return 'done';
+      }
+      try {
+        const current = await readRevision(cluster.localClient, name, signal);
+        if (current === undefined) return 'done';
+        // Later changes must not keep moving the goal.
+        if (current.uid !== target?.uid) target = current;
+        if (await this.#reach(name, target, Math.min(SLICE_MS, deadline - performance.now()))) {
+          return (gates.get(name)?.unheldGeneration ?? 0) > sinceGeneration ? 'unheld' : 'done';
+        }
+      } catch (error) {
+        if (hasStatus(error, 401, 403)) return 'forbidden';
+        await sleep(100, signal);
+      }
+    } while (performance.now() < deadline && !signal.aborted);
+    return 'waiting';
+  }
+
+  async #reach(name: string, target: Revision, timeoutMs: number): Promise<boolean> {
+    const { gates, signal } = this.#options;
+    if (!(await this.#until(name, (gate) => gate.hasSettled(target), timeoutMs))) return false;
+    const crd = gates.get(name)?.crd;
+    if (crd?.stage === 'established') await this.#listing.wait(crd, signal);
+    return true;
+  }
+
+  #until(name: string, condition: (gate: Gate) => boolean, timeoutMs: number): Promise<boolean> {
+    return this.#options.gates.until(name, condition, Math.max(0, timeoutMs), this.#options.signal);
+  }
+}

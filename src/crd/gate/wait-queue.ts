@@ -1,0 +1,135 @@
+import { hash } from 'node:crypto';
+import { Refusal } from '../../kube/status.ts';
+import type { Logger } from '../../runtime/log.ts';
+import { FairShares, type Capacity } from './fair-queue.ts';
+import type { GateMetrics } from '../metrics.ts';
+import type { Admission, Caller, Write } from '../ports.ts';
+
+export const CAPACITY: Capacity = { count: 2000, bytes: 64 * 2 ** 20 };
+const MAX_PROVEN_TOKENS = 4096;
+const LOG_INTERVAL_MS = 5000;
+
+const REFUSALS = {
+  timeout: 'writes to this resource are paused until its definition has been taken in; try again',
+  queue_full: 'too many writes are waiting for their resource definitions to be taken in; try again',
+  shutdown: 'shutting down; try again',
+} as const;
+
+export interface Waiter {
+  readonly name: string;
+  readonly write: Write;
+  readonly resolve: (admission: Admission) => void;
+  readonly reject: (refusal: Refusal) => void;
+  readonly timer: NodeJS.Timeout;
+}
+
+export interface WaitingRoomOptions {
+  readonly log: Logger;
+  readonly metrics: GateMetrics;
+  readonly timeoutMs: number;
+  readonly capacity: Capacity;
+  /** The last write for this name has left without being admitted. */
+  readonly onEmpty: (name: string) => void;
+}
+
+/** The writes that wait at closed gates, bounded in time, count and bytes. */
+export class WaitingRoom {
+  readonly #options: WaitingRoomOptions;
+  readonly #shares: FairShares<Waiter>;
+  readonly #byName = new Map<string, Set<Waiter>>();
+  readonly #provenTokens = new Set<string>();
+  #quietLogUntil = 0;
+  #shut = false;
+
+  constructor(options: WaitingRoomOptions) {
+    this.#options = options;
+    this.#shares = new FairShares(options.capacity);
+  }
+
+  /** In order of arrival. */
+  waiting(name: string): Waiter[] {
+    return [...(this.#byName.get(name) ?? [])];
+  }
+
+  names(): Iterable<string> {
+    return this.#byName.keys();
+  }
+
+  has(name: string): boolean {
+    return this.#byName.has(name);
+  }
+
+  /** `known` says that a CRD has this name. Made-up names share one allowance. */
+  wait(name: string, write: Write, known: boolean): Promise<Admission> {
+    const { metrics, timeoutMs } = this.#options;
+    const { promise, resolve, reject } = Promise.withResolvers<Admission>();
+    const timer = setTimeout(() => this.#refuse(waiter, 'timeout'), timeoutMs);
+    const waiter: Waiter = { name, write, resolve, reject, timer };
+    this.#byName.set(name, (this.#byName.get(name) ?? new Set<Waiter>()).add(waiter));
+    metrics.writesHeld.inc();
+    metrics.writesWaiting.inc();
+
+    const { caller } = write;
+    const path = [this.#standing(caller), known ? name : '', caller.address, caller.key];
+    for (const displaced of this.#shares.add(waiter, path, write.bytes)) this.#refuse(displaced, 'queue_full');
+    if (this.#shut) this.#refuse(waiter, 'shutdown');
+    write.onAbandon(() => this.#dismiss(waiter, new Refusal(503, 'client_left', 'the client has left')));
+    return promise;
+  }
+
+  /** `enter` runs at once, so that the write is counted before anything can close its gate again. */
+  admit(waiter: Waiter, enter: (write: Write) => Admission): void {
+    if (this.#remove(waiter)) waiter.resolve(enter(waiter.write));
+  }
+
+  /** The apiserver has accepted a write from this caller, so its token isn't made up. */
+  vouchFor(caller: Caller): void {
+    if (caller.kind !== 'token') return;
+    this.#provenTokens.add(fingerprint(caller));
+    if (this.#provenTokens.size <= MAX_PROVEN_TOKENS) return;
+    const [oldest = ''] = this.#provenTokens;
+    this.#provenTokens.delete(oldest);
+  }
+
+  shut(): void {
+    this.#shut = true;
+    for (const waiters of this.#byName.values()) {
+      for (const waiter of waiters) this.#refuse(waiter, 'shutdown');
+    }
+  }
+
+  #standing(caller: Caller): string {
+    if (caller.kind === 'anonymous') return 'anonymous';
+    return caller.kind === 'token' && !this.#provenTokens.has(fingerprint(caller)) ? 'unproven' : 'proven';
+  }
+
+  #refuse(waiter: Waiter, reason: keyof typeof REFUSALS): void {
+    if (!this.#dismiss(waiter, new Refusal(503, `crd_gate_${reason}`, REFUSALS[reason]))) return;
+    this.#options.metrics.writesRefused.inc({ reason });
+    if (performance.now() < this.#quietLogUntil) return;
+    this.#quietLogUntil = performance.now() + LOG_INTERVAL_MS;
+    this.#options.log.warn({ crd: waiter.name, reason }, 'refusing writes at a closed gate');
+  }
+
+  #dismiss(waiter: Waiter, refusal: Refusal): boolean {
+    if (!this.#remove(waiter)) return false;
+    waiter.reject(refusal);
+    if (!this.has(waiter.name)) this.#options.onEmpty(waiter.name);
+    return true;
+  }
+
+  #remove(waiter: Waiter): boolean {
+    const waiters = this.#byName.get(waiter.name);
+    if (!waiters?.delete(waiter)) return false;
+    if (waiters.size === 0) this.#byName.delete(waiter.name);
+    this.#shares.delete(waiter);
+    clearTimeout(waiter.timer);
+    this.#options.metrics.writesWaiting.dec();
+    return true;
+  }
+}
+
+/** A token must not stay in memory after its request. */
+function fingerprint({ key }: Caller): string {
+  return hash('sha256', key, 'base64');
+}

@@ -1,0 +1,93 @@
+import { groupName } from '../../kube/api-discovery.ts';
+import { hasStatus } from '../../kube/client.ts';
+import { STORAGE_VERSIONS_PATH, type StorageVersion } from '../../kube/storage-version.ts';
+import { sleep } from '../../runtime/wait.ts';
+import { readRevision, unlessMissing, type Crd } from '../crd.ts';
+import type { GateCluster } from '../ports.ts';
+import { isOwnedBy, newStorageVersion, statusWithEntry, STORAGE_VERSION_API, storageVersionName } from './format.ts';
+
+const TYPE = { apiVersion: 'internal.apiserver.k8s.io/v1alpha1', kind: 'StorageVersion' };
+/** Each conflict means that another sidecar got through, so a few tries are enough. */
+const MAX_TRIES = 10;
+
+export type Published = 'written' | 'unchanged' | 'skipped';
+
+/** Writes the local apiserver's entries. Every write is conditional, so none undoes another sidecar's. */
+export class Publisher {
+  readonly #cluster: GateCluster;
+
+  constructor(cluster: GateCluster) {
+    this.#cluster = cluster;
+  }
+
+  /** Whether, going by the watch, `publish` would write. */
+  isWrong(crd: Crd): boolean {
+    const { storageVersions } = this.#cluster;
+    if (!storageVersions.available || !this.#applies(crd)) return false;
+    const object = storageVersions.items?.get(storageVersionName(crd));
+    return !object || !isOwnedBy(object, crd) || statusWithEntry(object, crd, this.#serverId) !== undefined;
+  }
+
+  async publish(crd: Crd, signal: AbortSignal): Promise<Published> {
+    const { storageVersions } = this.#cluster;
+    // The catalog is read before a restarted apiserver counts as healthy, and the watch may notice the API later.
+    const apiIsOn = storageVersions.available || this.#cluster.view().local.catalog?.keys.has(STORAGE_VERSION_API);
+    if (!apiIsOn || !this.#applies(crd)) return 'skipped';
+
+    const name = storageVersionName(crd);
+    let object = storageVersions.available ? storageVersions.items?.get(name) : await this.#read(name, signal);
+    for (let tries = 1; ; tries++) {
+      try {
+        return await this.#write(crd, object, signal);
+      } catch (error) {
+        if (!hasStatus(error, 404, 409) || tries === MAX_TRIES) throw error;
+      }
+      if (tries > 1) await sleep(Math.random() * 5 * tries, signal);
+      object = await this.#read(name, signal);
+    }
+  }
+
+  get #serverId(): string {
+    return this.#cluster.view().local.id;
+  }
+
+  /** A CRD can be given the name of a built-in resource, whose StorageVersion is the apiservers' own. */
+  #applies({ stage, group, plural }: Crd): boolean {
+    if (stage !== 'established') return false;
+    const builtIn = this.#cluster
+      .view()
+      .servers.flatMap(({ catalog }) => catalog?.groups.find((other) => groupName(other) === group)?.versions ?? [])
+      .some(({ resources }) => resources?.some(({ resource }) => resource === plural));
+    return !builtIn;
+  }
+
+  async #write(crd: Crd, found: StorageVersion | undefined, signal: AbortSignal): Promise<Published> {
+    const client = this.#cluster.localClient;
+    const path = `${STORAGE_VERSIONS_PATH}/${storageVersionName(crd)}`;
+    if (found && !isOwnedBy(found, crd)) {
+      // Either the object is a deleted namesake's, or our CRD is the deleted one.
+      const current = await readRevision(client, crd.name, signal);
+      if (current?.uid !== crd.uid) throw new Error('the CRD has been deleted');
+      const preconditions = { uid: found.metadata.uid, resourceVersion: found.metadata.resourceVersion };
+      await client.json({ method: 'DELETE', path, body: { preconditions }, signal });
+    }
+    const object = found && isOwnedBy(found, crd) ? found : await this.#create(crd, signal);
+    if (object === undefined) return 'skipped';
+
+    const status = statusWithEntry(object, crd, this.#serverId);
+    if (status === undefined) return 'unchanged';
+    const body = { ...TYPE, metadata: object.metadata, spec: {}, status };
+    await client.json({ method: 'PUT', path: `${path}/status`, body, signal });
+    return 'written';
+  }
+
+  /** Undefined if the API has gone. */
+  async #create(crd: Crd, signal: AbortSignal): Promise<StorageVersion | undefined> {
+    const body = { ...TYPE, ...newStorageVersion(crd), spec: {}, status: {} };
+    return unlessMissing(this.#cluster.localClient.json({ method: 'POST', path: STORAGE_VERSIONS_PATH, body, signal }));
+  }
+
+  #read(name: string, signal: AbortSignal): Promise<StorageVersion | undefined> {
+    return unlessMissing(this.#cluster.localClient.json({ path: `${STORAGE_VERSIONS_PATH}/${name}`, signal }));
+  }
+}

@@ -1,0 +1,99 @@
+import { createHash, randomBytes } from 'node:crypto';
+import { headerValues } from '../../http/headers.ts';
+import { hasStatus, parseReply, type KubeClient } from '../../kube/client.ts';
+import { CRDS_PATH, FENCE_GROUP } from '../crd.ts';
+import { poll } from '../../runtime/poll.ts';
+
+const CHECK_MS = 2000;
+const SLOW_MS = 10_000;
+
+export function fenceName(serverId: string): string {
+  return `${serverId}.${FENCE_GROUP}`;
+}
+
+/**
+ * Proves that the local apiserver has taken in every CRD change so far.
+ *
+ * The apiserver caches one handler for each CRD, and drops them in the order of CRD events. So this changes a CRD of
+ * its own, in a way that the handler shows: a token in its deprecation warning. When a handler that was cached with the
+ * old token gives the new one, all earlier events have been dealt with.
+ */
+export class Fence {
+  readonly #client: KubeClient;
+  readonly #serverId: string;
+  readonly #onSlow: () => void;
+  /** Known only after a fence that passed. */
+  #token: string | undefined;
+
+  constructor(client: KubeClient, serverId: string, onSlow: () => void) {
+    this.#client = client;
+    this.#serverId = serverId;
+    this.#onSlow = onSlow;
+  }
+
+  async pass(signal: AbortSignal): Promise<void> {
+    const token = this.#token;
+    this.#token = undefined;
+    // This read caches the handler. One built afresh would show the new token ahead of the queue of events.
+    const shown = await this.#readWarning(signal);
+    // From an unknown state, an older event of the fence itself may be queued, and drop the handler early.
+    if (token === undefined || !shown.includes(token)) await this.#advance(signal);
+    this.#token = await this.#advance(signal);
+  }
+
+  async #advance(signal: AbortSignal): Promise<string> {
+    const token = randomBytes(8).toString('hex');
+    await this.#write(token, signal);
+    const shows = async () => (await this.#readWarning(signal)).includes(token);
+    // A new token would go to the back of the apiserver's queue, so this one is waited for as long as it can still show.
+    for (let waitedMs = CHECK_MS; !(await poll(shows, CHECK_MS, signal)); waitedMs += CHECK_MS) {
+      const crd = await this.#client.json({ path: `${CRDS_PATH}/${fenceName(this.#serverId)}`, signal });
+      if (!JSON.stringify(crd).includes(token)) throw new Error('someone else has changed the fence CRD');
+      if (waitedMs >= SLOW_MS) this.#onSlow();
+    }
+    return token;
+  }
+
+  async #readWarning(signal: AbortSignal): Promise<string> {
+    const request = { path: `/apis/${FENCE_GROUP}/v1/${this.#serverId}/probe`, signal };
+    const reply = await this.#client.send(request);
+    // No such object exists, so anything else is a fault, such as a missing permission.
+    if (reply.status !== 404) parseReply(request, reply);
+    return headerValues(reply.headers, 'warning').join();
+  }
+
+  async #write(token: string, signal: AbortSignal): Promise<void> {
+    const crd = fenceCrd(this.#serverId, token);
+    try {
+      await this.#client.json({
+        method: 'PATCH',
+        path: `${CRDS_PATH}/${crd.metadata.name}`,
+        contentType: 'application/merge-patch+json',
+        body: { spec: crd.spec },
+        signal,
+      });
+    } catch (error) {
+      if (!hasStatus(error, 404)) throw error;
+      await this.#client.json({ method: 'POST', path: CRDS_PATH, body: crd, signal });
+    }
+  }
+}
+
+export function fenceCrd(serverId: string, token: string) {
+  // Kinds must differ within the group.
+  const kind = `Fence${createHash('sha256').update(serverId).digest('hex').slice(0, 12)}`;
+  const version = {
+    name: 'v1',
+    served: true,
+    storage: true,
+    deprecated: true,
+    deprecationWarning: `internal to uvip, and has no objects (${token})`,
+    schema: { openAPIV3Schema: { type: 'object' } },
+  };
+  return {
+    apiVersion: 'apiextensions.k8s.io/v1',
+    kind: 'CustomResourceDefinition',
+    metadata: { name: fenceName(serverId), labels: { 'uvip.io/fence': 'true' } },
+    spec: { group: FENCE_GROUP, scope: 'Cluster', names: { plural: serverId, kind }, versions: [version] },
+  };
+}

@@ -1,0 +1,100 @@
+import type { V1CustomResourceDefinition } from '@kubernetes/client-node';
+import { Mirror } from '../../kube/informer.ts';
+import { Waker } from '../../runtime/wait.ts';
+import type { Logger } from '../../runtime/log.ts';
+import { CRDS_PATH, isGatedName, projectCrd, type Crd } from '../crd.ts';
+import type { Gates } from '../gate/table.ts';
+import type { GateCluster } from '../ports.ts';
+
+/** A CRD can be over a megabyte, and a page is in memory whole. */
+const PAGE_SIZE = 25;
+
+export interface CrdWatchOptions {
+  readonly cluster: GateCluster;
+  readonly gates: Gates;
+  readonly log: Logger;
+  /** Runs before the first list, once the cluster is known. */
+  readonly beforeListing: (signal: AbortSignal) => Promise<void>;
+  readonly onActive: () => void;
+  readonly onFence: (name: string, exists: boolean) => void;
+}
+
+/** Tells the gates about the CRDs, and closes them all when the local apiserver restarts. */
+export class CrdWatch {
+  /** Since when the local apiserver has been up, with its CRDs listed after its start. Undefined if it isn't. */
+  activeSince: number | undefined;
+
+  readonly #options: CrdWatchOptions;
+  readonly #mirror: Mirror<V1CustomResourceDefinition, Crd>;
+  readonly #waker = new Waker();
+  #epoch: number | undefined;
+  #list: 'needed' | 'requested' | 'done' = 'requested';
+  #items: ReadonlyMap<string, Crd> | undefined;
+
+  constructor(options: CrdWatchOptions) {
+    this.#options = options;
+    this.#mirror = new Mirror({
+      client: options.cluster.localClient,
+      log: options.log,
+      path: CRDS_PATH,
+      pageSize: PAGE_SIZE,
+      project: projectCrd,
+      onChange: (name) => (name === undefined ? this.#listed() : this.#observe(name)),
+    });
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    const { cluster, beforeListing } = this.#options;
+    cluster.onViewChange(() => this.#viewChanged());
+    while (!signal.aborted && !(cluster.view().synced && cluster.view().local.healthy)) {
+      await this.#waker.sleep(3_600_000, signal);
+    }
+    await beforeListing(signal);
+    this.#epoch = cluster.localEpoch();
+    await this.#mirror.run(signal);
+  }
+
+  #viewChanged(): void {
+    const { cluster, gates } = this.#options;
+    if (this.#epoch === undefined) return this.#waker.wake();
+    if (this.#epoch !== cluster.localEpoch()) {
+      this.#epoch = cluster.localEpoch();
+      this.#list = 'needed';
+      this.activeSince = undefined;
+      for (const { crd } of gates.known()) gates.update(crd.name, (gate) => gate.close());
+    }
+    if (this.#list === 'needed' && cluster.view().local.healthy) {
+      this.#list = 'requested';
+      this.#mirror.relist();
+    }
+    this.#noteActivity();
+  }
+
+  #listed(): void {
+    const { items } = this.#mirror;
+    // The mirror also calls when its watch breaks or mends.
+    if (items === undefined || items === this.#items) return;
+    const names = new Set([...items.keys(), ...(this.#items?.keys() ?? [])]);
+    this.#items = items;
+    for (const name of names) this.#observe(name);
+    if (this.#list === 'requested') this.#list = 'done';
+    this.#noteActivity();
+  }
+
+  #observe(name: string): void {
+    const { gates, onFence } = this.#options;
+    const crd = this.#items?.get(name);
+    if (isGatedName(name)) gates.update(name, (gate) => gate.observe(crd));
+    else onFence(name, crd !== undefined);
+  }
+
+  #noteActivity(): void {
+    const { cluster, onActive } = this.#options;
+    if (this.#list !== 'done' || !cluster.view().local.healthy) {
+      this.activeSince = undefined;
+    } else if (this.activeSince === undefined) {
+      this.activeSince = performance.now();
+      onActive();
+    }
+  }
+}

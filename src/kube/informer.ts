@@ -1,0 +1,209 @@
+import type { V1ObjectMeta } from '@kubernetes/client-node';
+import { Backoff, Waker } from '../runtime/wait.ts';
+import { Trouble, type Logger } from '../runtime/log.ts';
+import { ApiError, hasStatus, type KubeClient } from './client.ts';
+
+export interface KubeObject {
+  readonly metadata?: V1ObjectMeta;
+}
+
+export interface MirrorOptions<Source extends KubeObject, Item> {
+  readonly client: KubeClient;
+  readonly log: Logger;
+  /** The collection, in which names are unique. */
+  readonly path: string;
+  readonly selectors?: { labelSelector?: string; fieldSelector?: string };
+  readonly metadataOnly?: boolean;
+  readonly pageSize?: number;
+  /** The API may be off. It then counts as empty, and is looked for again every few seconds. */
+  readonly optional?: boolean;
+  /** Keeps what is needed of an object. `undefined` leaves it out. */
+  readonly project: (object: Source) => Item | undefined;
+  /** Called with an item's name after an event, and with none after a list or when `current` changes. */
+  readonly onChange: (name?: string) => void;
+  readonly watchSeconds?: number;
+}
+
+interface Page<Source> {
+  readonly metadata: { readonly resourceVersion: string; readonly continue?: string };
+  readonly items: readonly Source[] | null;
+}
+
+interface WatchEvent<Source> {
+  readonly type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK' | 'ERROR';
+  readonly object: Source & { readonly code?: number; readonly message?: string };
+}
+
+const ABSENT_POLL_MS = 5000;
+const PROVEN_MS = 1000;
+const EVENT_TYPES: readonly unknown[] = ['ADDED', 'MODIFIED', 'DELETED', 'BOOKMARK', 'ERROR'];
+
+/** Watching again from the same place would only bring the same bytes. */
+class Garbled extends Error {}
+
+function parseEvent<Source>(line: string): WatchEvent<Source> {
+  try {
+    const event = JSON.parse(line) as WatchEvent<Source>;
+    if (EVENT_TYPES.includes(event.type) && event.object) return event;
+  } catch {
+    // The parser's own message would quote the line.
+  }
+  throw new Garbled('the watch sent something that is not an event');
+}
+
+/** A local copy of a collection, kept by list and watch through any failure. */
+export class Mirror<Source extends KubeObject, Item> {
+  /** Undefined until the first list, so that nothing can mistake "not read yet" for "empty". */
+  items: ReadonlyMap<string, Item> | undefined;
+  /** False before the first list, and from a failure or `relist` until the watch is back. */
+  current = false;
+  /** Whether the apiserver serves this API. */
+  available = false;
+
+  readonly #options: MirrorOptions<Source, Item>;
+  readonly #trouble: Trouble;
+  readonly #waker = new Waker();
+  #items = new Map<string, Item>();
+  #resourceVersion: string | undefined;
+  #round = new AbortController();
+  #failures = 0;
+
+  constructor(options: MirrorOptions<Source, Item>) {
+    this.#options = options;
+    const log = options.log.child({ path: options.path, ...options.selectors });
+    this.#trouble = new Trouble(log, 'cannot list and watch', 'watching again');
+  }
+
+  /** Drops the watch and lists again at once, for when the server behind it has changed. */
+  relist(): void {
+    this.#round.abort();
+    this.#waker.wake();
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    const backoff = new Backoff(100, 2000);
+    signal.addEventListener('abort', () => this.#round.abort(), { once: true });
+    while (!signal.aborted) {
+      if (this.#round.signal.aborted) {
+        this.#round = new AbortController();
+        this.#resourceVersion = undefined;
+        this.#setCurrent(false);
+      }
+      const round = this.#round.signal;
+      const started = performance.now();
+      try {
+        if (this.#resourceVersion === undefined) await this.#list(round);
+        await this.#watch(round);
+        this.#succeeded();
+      } catch (error) {
+        if (round.aborted) continue;
+        if (this.#options.optional && hasStatus(error, 404)) {
+          this.#resourceVersion = undefined;
+          this.#succeeded();
+          if (this.available || !this.current) this.#replace(new Map(), false);
+          await this.#waker.sleep(ABSENT_POLL_MS, signal);
+          continue;
+        }
+        this.#failed(error);
+      }
+      // A server that ends every watch at once must not be asked in a tight loop.
+      const lasted = performance.now() - started > 5000;
+      if (lasted) backoff.reset();
+      if (!lasted || !this.current) await this.#waker.sleep(backoff.next(), signal);
+    }
+  }
+
+  #failed(error: unknown): void {
+    // 410: our version is too old. 504: it is too new, as after etcd was restored from a backup.
+    if (hasStatus(error, 410, 504) || error instanceof Garbled) this.#resourceVersion = undefined;
+    // One failure is routine, and the first sign of an outage often comes here before the health probe has it.
+    if (this.#options.client.inOutage?.()) this.#failures = 0;
+    else if (++this.#failures > 1) this.#trouble.report(error);
+    this.#setCurrent(false);
+  }
+
+  #succeeded(): void {
+    this.#failures = 0;
+    this.#trouble.clear();
+  }
+
+  async #list(signal: AbortSignal): Promise<void> {
+    const { client, project, pageSize = 250 } = this.#options;
+    const items = new Map<string, Item>();
+    let page: Page<Source> | undefined;
+    do {
+      page = await client.json<Page<Source>>({
+        path: this.#path({ limit: String(pageSize), continue: page?.metadata.continue ?? '' }),
+        accept: this.#accept('PartialObjectMetadataList'),
+        timeoutMs: 30_000,
+        signal,
+      });
+      // Any other JSON would pass for an empty list.
+      if (!page?.metadata?.resourceVersion) throw new Garbled('the answer is not a list');
+      for (const object of page.items ?? []) {
+        const item = project(object);
+        if (item !== undefined) items.set(object.metadata?.name ?? '', item);
+      }
+    } while (page.metadata.continue);
+    signal.throwIfAborted();
+    this.#resourceVersion = page.metadata.resourceVersion;
+    this.#replace(items, true);
+  }
+
+  /** Watches are short, so one that stalls in silence is found out when it fails to end on time. */
+  async #watch(signal: AbortSignal): Promise<void> {
+    const { client, watchSeconds = 30 } = this.#options;
+    const lines = await client.lines({
+      path: this.#path({
+        watch: 'true',
+        allowWatchBookmarks: 'true',
+        resourceVersion: this.#resourceVersion ?? '',
+        timeoutSeconds: String(watchSeconds),
+      }),
+      accept: this.#accept('PartialObjectMetadata'),
+      timeoutMs: watchSeconds * 1200,
+      signal,
+    });
+    this.#setCurrent(true);
+    // A 200 proves little: an error can be the first event.
+    const working = setTimeout(() => this.#succeeded(), PROVEN_MS);
+    try {
+      for await (const line of lines) this.#apply(parseEvent<Source>(line));
+    } finally {
+      clearTimeout(working);
+    }
+  }
+
+  #apply({ type, object }: WatchEvent<Source>): void {
+    if (type === 'ERROR') throw new ApiError(object.code ?? 500, object.message ?? 'the watch failed');
+    this.#resourceVersion = object.metadata?.resourceVersion;
+    if (type === 'BOOKMARK') return;
+    const name = object.metadata?.name ?? '';
+    const item = type === 'DELETED' ? undefined : this.#options.project(object);
+    if (item === undefined) this.#items.delete(name);
+    else this.#items.set(name, item);
+    this.#options.onChange(name);
+  }
+
+  #replace(items: Map<string, Item>, available: boolean): void {
+    this.items = this.#items = items;
+    this.available = available;
+    this.current = true;
+    this.#options.onChange();
+  }
+
+  #setCurrent(current: boolean): void {
+    if (this.current === current) return;
+    this.current = current;
+    this.#options.onChange();
+  }
+
+  #path(parameters: Record<string, string>): string {
+    const given = Object.entries({ ...this.#options.selectors, ...parameters }).filter(([, value]) => value !== '');
+    return `${this.#options.path}?${new URLSearchParams(given).toString()}`;
+  }
+
+  #accept(kind: string): string {
+    return this.#options.metadataOnly ? `application/json;as=${kind};g=meta.k8s.io;v=v1` : 'application/json';
+  }
+}

@@ -1,0 +1,81 @@
+/** Requests for the local apiserver that the CRD write gate has a say in. */
+import type { Caller, WriteGate } from '../crd/ports.ts';
+import { headerBytes } from '../http/headers.ts';
+import type { Reply } from '../http/reply.ts';
+import { Refusal } from '../kube/status.ts';
+import { isBuiltIn } from '../routing/kubernetes-groups.ts';
+import { forward, sendAsCaller, type Attempt } from './forward.ts';
+import { TransferFailure, type Relay, type Streamed } from './relay.ts';
+import type { ApiRequest } from './request.ts';
+
+export function changesCrd({ request: { info } }: Attempt): boolean {
+  const changes = info.verb === 'create' || info.verb === 'update' || info.verb === 'patch';
+  return changes && info.resource === 'customresourcedefinitions' && info.group === 'apiextensions.k8s.io';
+}
+
+export function mayWriteCustomResource({ request: { info, exchange }, route }: Attempt): boolean {
+  return info.isResource && exchange.method !== 'GET' && exchange.method !== 'HEAD' && !isBuiltIn(info, route.server);
+}
+
+export async function changeCrd(attempt: Attempt, gate: WriteGate): Promise<Reply> {
+  const { info, exchange, body } = attempt.request;
+  const { target, headers } = exchange;
+  const whole = (await body?.readWhole()) ?? Buffer.alloc(0);
+  return gate.changeCrd({ info, target, headers, body: whole, send: sendAsCaller(attempt) });
+}
+
+export async function writeThroughGate(attempt: Attempt, gate: WriteGate): Promise<Reply | Streamed> {
+  const { request } = attempt;
+  const { info, exchange, body } = request;
+  const wholeSent = () => body?.complete ?? true;
+  let relay: Relay | undefined;
+  let interrupted = false;
+
+  const admitted = gate.admit({
+    info,
+    bytes: (body?.bytes ?? 0) + exchange.target.length + headerBytes(exchange.headers),
+    caller: callerOf(request),
+    onAbandon: (listener) => exchange.onClose(listener),
+    interrupt() {
+      interrupted = !wholeSent();
+      if (interrupted) relay?.giveUp(new Error('its body stalled at a closed write gate'));
+    },
+  });
+  const admission = admitted instanceof Promise ? await admitted : admitted;
+
+  let released = false;
+  const release: typeof admission.release = (outcome) => {
+    if (!released) admission.release(outcome);
+    released = true;
+  };
+  try {
+    return await forward(attempt, {
+      outlivesClient: wholeSent,
+      onHead: (status) => release({ status }),
+      onRelay: (made) => (relay = made),
+    });
+  } catch (error) {
+    // The apiserver stores nothing from a body that breaks off.
+    release(error instanceof TransferFailure && error.sent && wholeSent() ? 'unknown' : 'unsent');
+    if (!interrupted) throw error;
+    throw new Refusal(
+      503,
+      'body-too-slow',
+      "the request's body stalled while its CRD's storage version changed; try again",
+    );
+  }
+}
+
+function callerOf({ identity, exchange }: ApiRequest): Caller {
+  const { address } = exchange.connection;
+  switch (identity.kind) {
+    case 'certificate':
+      return { kind: identity.kind, address, key: identity.subject.commonName };
+    case 'front-proxy':
+      return { kind: identity.kind, address, key: identity.user };
+    case 'token':
+      return { kind: identity.kind, address, key: identity.token };
+    case 'anonymous':
+      return { kind: identity.kind, address, key: '' };
+  }
+}

@@ -1,0 +1,51 @@
+import { readIdentityLease, readSidecarLease, writeSidecarLease } from '../../../src/cluster/leases/format.ts';
+import { createCatalog } from '../../../src/routing/view.ts';
+import { Survey } from '../../../src/commands/status/node-status.ts';
+import { groupsOf } from '../../discovery/fixtures.ts';
+
+export const OLD = { minor: 33, apis: { v1: ['pods'], 'old.k8s.io/v1': ['relics'] } };
+export const NEW = { minor: 34, apis: { v1: ['pods', 'pods/resize'], 'new.k8s.io/v1': ['things', 'things/status'] } };
+export const NO_STORAGE = { items: [], unknown: null };
+
+/**
+ * Nodes are written `{ a: OLD, b: { ...NEW, apiserver: 'silent' } }`. `apiserver` and `sidecar` may be `silent` or
+ * `none`. `sees` changes what that node's sidecar reports of others, who are otherwise healthy.
+ */
+export function roster(nodes: Record<string, any>, renewTime: string) {
+  const entries = Object.entries(nodes);
+  const timeFor = (state) => (state === 'silent' ? 'long ago' : renewTime);
+  const identities = entries
+    .filter(([, node]) => node.apiserver !== 'none')
+    .map(([name, node]) =>
+      readIdentityLease({
+        metadata: { name: `id-${name}`, labels: { 'kubernetes.io/hostname': name } },
+        spec: { renewTime: timeFor(node.apiserver) },
+      }),
+    );
+  const sidecars = entries
+    .filter(([, node]) => node.sidecar !== 'none')
+    .map(([name, node]) => {
+      const { minor, apis, obstacle, updateRouting = 'local', sees = {}, gitVersion = `v1.${minor}.1` } = node;
+      const well = { hasSidecar: true, running: true, healthy: true, takesOurWord: true };
+      const servers = entries.map(([other]) => ({ id: `id-${other}`, ...well, ...sees[other] }));
+      const version = { major: 1, minor };
+      const lease = writeSidecarLease({
+        id: `id-${name}`,
+        hostname: name,
+        address: { host: '10.0.0.1', port: 6443 },
+        catalog: createCatalog({ version, gitVersion, groups: groupsOf(apis) as any, openApi: new Map() }),
+        crdDigest: undefined,
+        report: node.report ?? JSON.stringify({ obstacle, updateRouting, servers }),
+        renewTime: timeFor(node.sidecar),
+      });
+      return readSidecarLease(lease);
+    });
+  return { identities, sidecars, garbled: [] };
+}
+
+/** What two looks, a renewal apart, find. */
+export function findings(nodes: Record<string, any>) {
+  const survey = new Survey();
+  survey.look(roster(nodes, 'first'), 0);
+  return survey.look(roster(nodes, 'second'), 10_000);
+}

@@ -1,0 +1,42 @@
+// Where the programs that the tests run are, and which Kubernetes versions they run on.
+import { existsSync } from 'node:fs';
+import { delimiter, join, resolve } from 'node:path';
+
+export const ROOT = resolve(import.meta.dirname, '..');
+const TOOLS = resolve(ROOT, process.env.UVIP_TOOLS_DIR || '.tools');
+
+/** The two minor versions under test, such as `1.33` and `1.34`. */
+export const [OLD, NEW] = (process.env.UVIP_E2E_VERSIONS || '1.33,1.34').split(',') as [string, string];
+
+function installed(prefix: string, program: string): string {
+  const path = join(TOOLS, prefix, 'bin', program);
+  if (!existsSync(path)) throw new Error(`${path} is missing. Run: npm run setup`);
+  return path;
+}
+
+export function tool(program: 'etcd' | 'helm' | 'prometheus' | 'actionlint'): string {
+  return installed(program, program);
+}
+
+/** kube-apiserver, kube-controller-manager, kubeadm or kubectl of a minor version. */
+export function kubernetesTool(program: string, version: string): string {
+  return installed(`kubernetes-${version}`, program);
+}
+
+const DEBIAN_PACKAGES: Record<string, string> = { h2load: 'nghttp2-client', ip: 'iproute2', promtool: 'prometheus' };
+
+/** The path of a program from the system's packages. An ordinary user's PATH often lacks sbin. */
+export function systemProgram(program: string): string | undefined {
+  const folders = [...(process.env.PATH ?? '').split(delimiter), '/usr/sbin', '/sbin'];
+  return folders.map((folder) => join(folder, program)).find((path) => existsSync(path));
+}
+
+/** tap options that skip a test when one of these programs is missing. In CI, that is a failure. */
+export function needs(...programs: string[]): { skip?: string } {
+  const missing = programs.filter((program) => !systemProgram(program));
+  if (missing.length === 0) return {};
+  const packages = missing.map((program) => DEBIAN_PACKAGES[program] ?? program);
+  const reason = `needs ${missing.join(' and ')} (apt-get install ${packages.join(' ')})`;
+  if (process.env.CI === 'true') throw new Error(`this test ${reason}`);
+  return { skip: reason };
+}
