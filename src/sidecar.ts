@@ -11,7 +11,7 @@ import { formatHostPort } from './http/address.ts';
 import { HeaderRulesSource } from './identity/header-rules.ts';
 import { Handler } from './proxy/handler.ts';
 import { Listener } from './server/listener.ts';
-import { Traffic } from './proxy/in-flight.ts';
+import { InFlight } from './proxy/in-flight.ts';
 import { sleep } from './runtime/wait.ts';
 import { createAdminServer } from './telemetry/admin.ts';
 import { createLogger, errorMessage, type Logger } from './runtime/log.ts';
@@ -29,7 +29,7 @@ const LEAVE_MS = 2000;
 /** Resolves after `stop` has aborted and the sidecar has drained. */
 export async function runSidecar(options: ServeOptions, stop: AbortSignal): Promise<void> {
   const log = createLogger(options['log-level']);
-  const { credentials, cluster, gate, traffic, handler, listener, admin } = assemble(options, log);
+  const { credentials, cluster, gate, inFlight, handler, listener, admin } = assemble(options, log);
   const { host, port } = options['admin-address'];
   const address = formatHostPort({ host: options['bind-address'], port: options['secure-port'] });
   await bind('--admin-address', once(admin.listen({ host: host || undefined, port }), 'listening'));
@@ -53,7 +53,7 @@ export async function runSidecar(options: ServeOptions, stop: AbortSignal): Prom
   handler.shuttingDown = true;
   await sleep(options['shutdown-delay-duration']);
   listener.close();
-  await traffic.drain(options['shutdown-watch-termination-grace-period'], DRAIN_MS);
+  await inFlight.drain(options['shutdown-watch-termination-grace-period'], DRAIN_MS);
   await listener.connections.untilIdleHaveLeft(LEAVE_MS);
   listener.destroy();
   running.abort();
@@ -93,10 +93,10 @@ function assemble(options: ServeOptions, log: Logger) {
     barrierTimeoutMs: options['crd-barrier-timeout'],
   });
   const discovery = new MergedDiscovery();
-  const traffic = new Traffic();
+  const inFlight = new InFlight();
   const metrics = new RequestMetrics(registry);
   const updateRouting = options['update-routing'];
-  const handler = new Handler({ credentials, cluster, rules, gate, discovery, traffic, metrics, updateRouting, log });
+  const handler = new Handler({ credentials, cluster, rules, gate, discovery, inFlight, metrics, updateRouting, log });
   const listener = new Listener({
     address: { host: options['bind-address'], port: options['secure-port'] },
     credentials,
@@ -119,10 +119,10 @@ function assemble(options: ServeOptions, log: Logger) {
     ready: () => obstacle() === undefined,
     storageVersionApi: () => cluster.storageVersions.available,
     connections: () => listener.connections.size,
-    inFlight: () => ({ request: traffic.requests, watch: traffic.watches.size, stream: traffic.streams }),
+    inFlight: () => ({ request: inFlight.requests, watch: inFlight.watches.size, stream: inFlight.streams }),
     discoveryMerges: () => discovery.merges,
   });
-  return { credentials, cluster, gate, traffic, handler, listener, admin: createAdminServer(registry, obstacle) };
+  return { credentials, cluster, gate, inFlight, handler, listener, admin: createAdminServer(registry, obstacle) };
 }
 
 async function bind(flags: string, listening: Promise<unknown>): Promise<void> {

@@ -3,17 +3,17 @@ import type { HostPort } from '../http/address.ts';
 import { AuthorityCheck } from '../identity/authority-check.ts';
 import type { HeaderRulesSource } from '../identity/header-rules.ts';
 import { createClient, type KubeClient } from '../kube/client.ts';
-import { Mirror } from '../kube/informer.ts';
+import { Informer } from '../kube/informer.ts';
 import { belongsToCrd, STORAGE_VERSIONS_PATH, type StorageVersion } from '../kube/storage-version.ts';
 import type { RouteOptions } from '../routing/route.ts';
 import type { Server, View } from '../routing/view.ts';
 import { sleep } from '../runtime/wait.ts';
-import { Trouble, type Logger } from '../runtime/log.ts';
-import { LeaseWatch } from './leases/informer.ts';
+import { ErrorLogger, type Logger } from '../runtime/log.ts';
+import { LeaseInformer } from './leases/informer.ts';
 import { apiserverId, LEASES_PATH, sidecarLeaseName, type ApiserverIdentity } from './leases/format.ts';
-import { Monitor } from './backend/backend.ts';
-import { OwnLease } from './leases/renewer.ts';
-import { Peers, type PeerSummary } from './peers/tracker.ts';
+import { Backend } from './backend/backend.ts';
+import { LeaseRenewer } from './leases/renewer.ts';
+import { PeerTracker, type PeerSummary } from './peers/tracker.ts';
 import { formatReport } from './leases/report.ts';
 import { ViewBuilder } from './view-builder.ts';
 
@@ -33,23 +33,23 @@ const TICKS_PER_CHORES = 5;
 /** Runs the watchers of Leases, servers and StorageVersion objects, and publishes a view whenever one has news. */
 export class Cluster {
   readonly localClient: KubeClient;
-  readonly storageVersions: Mirror<StorageVersion, StorageVersion>;
+  readonly storageVersions: Informer<StorageVersion, StorageVersion>;
 
   readonly #options: ClusterOptions;
   readonly #id: string;
-  readonly #local: Monitor;
-  readonly #peers: Peers;
-  readonly #leases: LeaseWatch;
-  readonly #ownLease: OwnLease;
+  readonly #local: Backend;
+  readonly #peers: PeerTracker;
+  readonly #leases: LeaseInformer;
+  readonly #renewer: LeaseRenewer;
   /** Goes through a peer while the local apiserver is down, so that the view stays current. */
   readonly #client: KubeClient;
   readonly #builder: ViewBuilder;
-  readonly #nameless: Trouble;
+  readonly #nameless: ErrorLogger;
   readonly #viewListeners: (() => void)[] = [];
   readonly #storageVersionListeners: ((name?: string) => void)[] = [];
   #view: View;
   #viewEpoch = 0;
-  #source: Monitor | undefined;
+  #source: Backend | undefined;
   #ownIdentity: ApiserverIdentity | undefined;
   #departed: string[] = [];
   #running = false;
@@ -58,27 +58,27 @@ export class Cluster {
     const { hostname, advertised, memoryMs, log } = options;
     this.#options = options;
     this.#id = apiserverId(hostname);
-    this.#local = this.#createMonitor(this.#id, undefined);
+    this.#local = this.#createBackend(this.#id, undefined);
     this.localClient = this.#local.client;
     this.#client = createClient(
       () => (this.#source ?? this.#local).ownEndpoint(),
       () => this.#local.inOutage,
     );
-    this.#peers = new Peers({
+    this.#peers = new PeerTracker({
       memoryMs,
       log,
-      startMonitor: (id, address, signal) => {
-        const monitor = this.#createMonitor(id, address);
-        void monitor.run(signal);
-        return monitor;
+      startBackend: (id, address, signal) => {
+        const backend = this.#createBackend(id, address);
+        void backend.run(signal);
+        return backend;
       },
     });
     const onChange = () => this.#update();
-    this.#leases = new LeaseWatch(this.#client, log, onChange);
+    this.#leases = new LeaseInformer(this.#client, log, onChange);
     const report = () => formatReport(this.#view, { obstacle: this.obstacle, updateRouting: options.updateRouting });
     const self = { id: this.#id, hostname, address: advertised };
-    this.#ownLease = new OwnLease({ ...self, client: this.#client, report, log, onChange });
-    this.storageVersions = new Mirror({
+    this.#renewer = new LeaseRenewer({ ...self, client: this.#client, report, log, onChange });
+    this.storageVersions = new Informer({
       client: this.localClient,
       log,
       path: STORAGE_VERSIONS_PATH,
@@ -89,7 +89,7 @@ export class Cluster {
       }),
       onChange: (name) => this.#onStorageVersion(name),
     });
-    this.#nameless = new Trouble(
+    this.#nameless = new ErrorLogger(
       log.child({ hostname }),
       'the local apiserver has no identity Lease under this hostname: set --hostname-override',
       "found the local apiserver's identity Lease",
@@ -102,15 +102,15 @@ export class Cluster {
     return this.#view;
   }
 
-  monitor(server: Server): Monitor | undefined {
-    return server.local ? this.#local : this.#peers.monitor(server.id);
+  backend(server: Server): Backend | undefined {
+    return server.local ? this.#local : this.#peers.backend(server.id);
   }
 
   /** The first look at the cluster is over: synced with every peer tried, or the local apiserver isn't there. */
   get settled(): boolean {
     if (!this.#local.healthy) return this.#local.settled;
     const read = this.#view.synced && this.#view.local.healthy && this.#options.rules.current.complete;
-    return read && this.#peers.monitors().every((peer) => peer.settled);
+    return read && this.#peers.backends().every((peer) => peer.settled);
   }
 
   /** Why the sidecar can't serve every kind of caller, if it can't. */
@@ -118,7 +118,7 @@ export class Cluster {
     const { synced, servers } = this.#view;
     if (!synced) return 'the Leases and the local apiserver have not been read';
     if (!this.#options.rules.current.complete) return "the apiservers' request header settings have not been read";
-    if (!this.#ownLease.written) return "the sidecar's Lease has not been written";
+    if (!this.#renewer.written) return "the sidecar's Lease has not been written";
     if (!servers.some((server) => server.healthy)) return 'no apiserver is healthy';
     if (!servers.some((server) => server.healthy && server.takesOurWord))
       return 'no apiserver accepts the front-proxy pair';
@@ -130,15 +130,15 @@ export class Cluster {
   }
 
   sidecarClient(serverId: string): KubeClient | undefined {
-    return this.#peers.monitor(serverId)?.sidecarClient;
+    return this.#peers.backend(serverId)?.sidecarClient;
   }
 
   savedCrdDigest(): string | undefined {
-    return this.#ownLease.crdDigest;
+    return this.#renewer.crdDigest;
   }
 
   saveCrdDigest(digest: string): void {
-    this.#ownLease.setCrdDigest(digest);
+    this.#renewer.setCrdDigest(digest);
   }
 
   onViewChange(listener: () => void): void {
@@ -151,7 +151,7 @@ export class Cluster {
 
   async run(signal: AbortSignal): Promise<void> {
     const { credentials, rules } = this.#options;
-    const reconfigure = () => [this.#local, ...this.#peers.monitors()].forEach((monitor) => monitor.reconfigure());
+    const reconfigure = () => [this.#local, ...this.#peers.backends()].forEach((backend) => backend.reconfigure());
     credentials.onChange(reconfigure);
     this.#running = true;
     const probing = this.#local.run(signal);
@@ -161,7 +161,7 @@ export class Cluster {
       probing,
       rules.run(this.#client, reconfigure, signal),
       this.#leases.run(signal),
-      this.#ownLease.run(signal),
+      this.#renewer.run(signal),
       this.storageVersions.run(signal),
       this.#tick(signal),
     ]);
@@ -176,7 +176,7 @@ export class Cluster {
     for (let ticks = 1; !signal.aborted; ticks++) {
       await sleep(TICK_MS, signal);
       this.#update();
-      this.#ownLease.checkReport();
+      this.#renewer.checkReport();
       if (ticks % TICKS_PER_CHORES !== 0) continue;
       if (rules.data) authorities.review(rules.data);
       if (this.#ownIdentity) this.#nameless.clear();
@@ -190,9 +190,9 @@ export class Cluster {
     }
   }
 
-  #createMonitor(id: string, address: HostPort | undefined): Monitor {
+  #createBackend(id: string, address: HostPort | undefined): Backend {
     const { credentials, rules, log } = this.#options;
-    return new Monitor({
+    return new Backend({
       id,
       address,
       credentials,
@@ -215,10 +215,10 @@ export class Cluster {
     if (!this.#running) return;
     const peers = this.#updatePeers();
     this.#chooseSource();
-    this.#ownLease.setCatalog(this.#local.catalog.reading?.catalog);
+    this.#renewer.setCatalog(this.#local.catalog.reading?.catalog);
 
     const before = this.#view;
-    const { announced } = this.#ownLease;
+    const { announced } = this.#renewer;
     const view = this.#builder.build(
       { local: this.#local, announced, peers, leasesCurrent: this.#leases.current },
       before,
@@ -238,7 +238,7 @@ export class Cluster {
     const identity = identities.get(this.#id) ?? this.#ownIdentity;
     if (this.#ownIdentity && identity?.holder !== this.#ownIdentity.holder) this.#local.restarted();
     this.#ownIdentity = identity;
-    this.#ownLease.saw(records.get(this.#id));
+    this.#renewer.saw(records.get(this.#id));
     identities.delete(this.#id);
     records.delete(this.#id);
 
@@ -250,7 +250,7 @@ export class Cluster {
 
   #chooseSource(): void {
     const earlier = this.#source;
-    const candidates = [this.#local, ...this.#peers.monitors()].filter((monitor) => monitor.healthy);
+    const candidates = [this.#local, ...this.#peers.backends()].filter((backend) => backend.healthy);
     this.#source = earlier && !this.#local.healthy && candidates.includes(earlier) ? earlier : candidates[0];
     // The watches may be hanging on a server that has frozen.
     if (this.#source && this.#source !== earlier && this.#view.synced) this.#leases.relist();

@@ -1,11 +1,11 @@
 import type { StorageVersion } from '../kube/storage-version.ts';
 import type { Server, View } from '../routing/view.ts';
-import type { Monitor } from './backend/backend.ts';
+import type { Backend } from './backend/backend.ts';
 import type { PeerSummary } from './peers/tracker.ts';
 import { storedKeysByServer } from './stored-keys.ts';
 
 export interface Sources {
-  readonly local: Pick<Monitor, 'healthy' | 'state' | 'belief' | 'catalog'>;
+  readonly local: Pick<Backend, 'healthy' | 'state' | 'frontProxy' | 'catalog'>;
   /** The sidecar's Lease says what the local apiserver serves. */
   readonly announced: boolean;
   /** Undefined until the Leases have been listed. */
@@ -31,16 +31,16 @@ export class ViewBuilder {
   }
 
   /** Returns `previous` itself if nothing has changed. */
-  build({ local: monitor, announced, peers, leasesCurrent }: Sources, previous?: View): View {
-    const { state, belief, catalog } = monitor;
+  build({ local: backend, announced, peers, leasesCurrent }: Sources, previous?: View): View {
+    const { state, frontProxy, catalog } = backend;
     const local: Server = {
       ...this.#self,
       local: true,
       hasSidecar: true,
       running: state === 'ready' || state === 'unready',
       // An object of a new resource mustn't be made here while the other sidecars would still answer 404 for it.
-      healthy: monitor.healthy && (announced || previous?.local.healthy === true),
-      takesOurWord: belief.current !== undefined,
+      healthy: backend.healthy && (announced || previous?.local.healthy === true),
+      takesOurWord: frontProxy.current !== undefined,
       catalog: catalog.reading?.catalog,
       storedKeys: NO_KEYS,
     };

@@ -1,7 +1,7 @@
 import { Counter, Gauge, Histogram, type Registry } from 'prom-client';
 
 /** The gates at one moment. */
-export interface Census {
+export interface GateStats {
   readonly total: number;
   readonly unfenced: number;
   readonly closed: readonly { readonly name: string; readonly seconds: number }[];
@@ -12,12 +12,12 @@ const OLDEST_CLOSED = 20;
 
 export type GateMetrics = ReturnType<typeof createGateMetrics>;
 
-/** Gauges are read from `census` at each scrape, so a CRD's label can't outlive it. */
-export function createGateMetrics(registry: Registry, census: () => Census) {
+/** Gauges are read from `stats` at each scrape, so a CRD's label can't outlive it. */
+export function createGateMetrics(registry: Registry, stats: () => GateStats) {
   const registers = [registry];
 
-  function gauge(name: string, help: string, read: (census: Census) => number): void {
-    const metric: Gauge = new Gauge({ name, help, registers, collect: () => metric.set(read(census())) });
+  function gauge(name: string, help: string, read: (stats: GateStats) => number): void {
+    const metric: Gauge = new Gauge({ name, help, registers, collect: () => metric.set(read(stats())) });
   }
 
   /** Every series starts at zero, so that `increase()` sees the first event. */
@@ -41,7 +41,7 @@ export function createGateMetrics(registry: Registry, census: () => Census) {
     registers,
     collect() {
       age.reset();
-      const oldestFirst = census().closed.toSorted((a, b) => b.seconds - a.seconds);
+      const oldestFirst = stats().closed.toSorted((a, b) => b.seconds - a.seconds);
       for (const { name, seconds } of oldestFirst.slice(0, OLDEST_CLOSED)) age.set({ crd: name }, seconds);
     },
   });

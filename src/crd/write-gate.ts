@@ -1,15 +1,15 @@
 import { once, setMaxListeners } from 'node:events';
 import { Barrier } from './barrier/coordinator.ts';
-import { CrdWatch } from './sync/informer.ts';
+import { CrdInformer } from './sync/informer.ts';
 import { isGatedName } from './crd.ts';
 import { FenceSweeper } from './sync/fence-sweeper.ts';
-import { Gates } from './gate/table.ts';
+import { GateTable } from './gate/table.ts';
 import { Participant } from './barrier/participant.ts';
 import type { Admission, GateOptions, Write, WriteGate } from './ports.ts';
 import { serveProtocol, type Responder } from './barrier/protocol.ts';
-import { Recovery } from './sync/fail-open.ts';
-import { RollCall } from './barrier/client.ts';
-import { Rounds } from './sync/reconciler.ts';
+import { FailOpen } from './sync/fail-open.ts';
+import { BarrierClient } from './barrier/client.ts';
+import { Reconciler } from './sync/reconciler.ts';
 import { UnknownResources } from './gate/unknown-resources.ts';
 import { CAPACITY } from './gate/wait-queue.ts';
 
@@ -26,33 +26,33 @@ function enabledGate({ cluster, log, registry, writeTimeoutMs, barrierTimeoutMs 
   const { signal } = lifetime;
   setMaxListeners(0, signal);
 
-  const gates: Gates = new Gates({
+  const gates: GateTable = new GateTable({
     log,
     registry,
     writeTimeoutMs,
     capacity: CAPACITY,
     onChange(name, gate) {
-      rounds.review(name, gate);
+      reconciler.review(name, gate);
       unknown.review(name);
-      recovery.wake();
+      failOpen.wake();
       if (gate.crd === undefined) participant.forget(name);
     },
   });
   const unknown = new UnknownResources(cluster, gates, log);
   const sweeper = new FenceSweeper(cluster, log);
   const participant = new Participant({ cluster, gates, log, signal });
-  const rounds = new Rounds({ cluster, gates, log, isActive: () => watch.activeSince !== undefined });
-  const recovery = new Recovery({ cluster, gates, log, activeSince: () => watch.activeSince });
-  const watch: CrdWatch = new CrdWatch({
+  const reconciler = new Reconciler({ cluster, gates, log, isActive: () => informer.activeSince !== undefined });
+  const failOpen = new FailOpen({ cluster, gates, log, activeSince: () => informer.activeSince });
+  const informer: CrdInformer = new CrdInformer({
     cluster,
     gates,
     log,
     beforeListing: () => participant.adoptHolds(signal),
     onFence: (name, exists) => sweeper.observe(name, exists),
     onActive() {
-      recovery.listed();
-      recovery.wake();
-      rounds.wake();
+      failOpen.listed();
+      failOpen.wake();
+      reconciler.wake();
     },
   });
 
@@ -60,17 +60,17 @@ function enabledGate({ cluster, log, registry, writeTimeoutMs, barrierTimeoutMs 
     answer: (operation, question) => participant.answer(operation, question),
     holds: () => barrier.holds(),
   };
-  const rollCall = new RollCall({ cluster, log, metrics: gates.metrics, signal, responder });
-  const barrier = new Barrier({ gates, rollCall, log, timeoutMs: barrierTimeoutMs, signal });
+  const barrierClient = new BarrierClient({ cluster, log, metrics: gates.metrics, signal, responder });
+  const barrier = new Barrier({ gates, barrierClient, log, timeoutMs: barrierTimeoutMs, signal });
 
   function admit(write: Write): Admission | Promise<Admission> {
     // Joined as the apiserver joins them, so that no way of splitting the name between the two gets around the gate.
     const name = `${write.info.resource}.${write.info.group}`;
     const admission = gates.pass(name, write);
     if (admission) return admission;
-    if (gates.get(name)?.crd) return gates.room.wait(name, write, true);
+    if (gates.get(name)?.crd) return gates.waitQueue.wait(name, write, true);
     if (!isGatedName(name) || unknown.isAggregated(name)) return UNGATED;
-    const waiting = gates.room.wait(name, write, false);
+    const waiting = gates.waitQueue.wait(name, write, false);
     unknown.request(name, write);
     return waiting;
   }
@@ -83,10 +83,10 @@ function enabledGate({ cluster, log, registry, writeTimeoutMs, barrierTimeoutMs 
       if (stop.aborted) lifetime.abort();
       stop.addEventListener('abort', () => lifetime.abort(), { once: true });
       try {
-        await Promise.all([watch, rounds, recovery, unknown, sweeper].map((task) => task.run(signal)));
+        await Promise.all([informer, reconciler, failOpen, unknown, sweeper].map((task) => task.run(signal)));
       } finally {
         lifetime.abort();
-        gates.room.shut();
+        gates.waitQueue.shut();
       }
     },
   };

@@ -3,12 +3,12 @@ import { firstHeader, type HeaderList } from '../http/headers.ts';
 import type { Reply, SendAsCaller } from '../http/reply.ts';
 import type { Server, View } from '../routing/view.ts';
 import { formatOfContent, type Form } from './encoding/accept.ts';
-import { Builtins } from './merge/catalog-union.ts';
+import { CatalogUnion } from './merge/catalog-union.ts';
 import { BoundedCache } from './cache.ts';
 import type { DiscoveryDocument } from './paths.ts';
 import { garbled, merge } from './merge/document.ts';
-import { notAcceptable, notFound, readWishes, respond, upstreamHeaders } from './encoding/negotiation.ts';
-import { Rendition } from './encoding/encoded-document.ts';
+import { notAcceptable, notFound, negotiate, respond, upstreamHeaders } from './encoding/negotiation.ts';
+import { EncodedDocument } from './encoding/encoded-document.ts';
 import { isSkewed } from './skew.ts';
 
 export interface DiscoveryRequest {
@@ -23,7 +23,7 @@ export interface DiscoveryRequest {
 
 /** What merges take from a view. */
 interface Basis {
-  readonly builtins: Builtins;
+  readonly union: CatalogUnion;
   /** Equal for views that give the same merges. */
   readonly fingerprint: string;
 }
@@ -35,7 +35,7 @@ interface Merged {
   readonly upstreamEtag: string | undefined;
   readonly form: Form;
   /** Undefined if nobody serves the document. */
-  readonly rendition: Rendition | undefined;
+  readonly encoded: EncodedDocument | undefined;
 }
 
 const CACHE_BYTES = 32 * 2 ** 20;
@@ -52,7 +52,7 @@ export class MergedDiscovery {
   constructor(cacheBytes = CACHE_BYTES) {
     this.#cache = new BoundedCache(
       cacheBytes,
-      ({ upstreamBody, rendition }) => ENTRY_OVERHEAD_BYTES + (upstreamBody?.length ?? 0) + (rendition?.bytes ?? 0),
+      ({ upstreamBody, encoded }) => ENTRY_OVERHEAD_BYTES + (upstreamBody?.length ?? 0) + (encoded?.bytes ?? 0),
     );
   }
 
@@ -64,19 +64,22 @@ export class MergedDiscovery {
   /** Always asks the server, so that it authorizes and audits the caller. The cache saves only the merging. */
   async answer(request: DiscoveryRequest): Promise<Reply> {
     const { document, view, server, headers, send } = request;
-    const wishes = readWishes(document, headers);
+    const negotiation = negotiate(document, headers);
     // The apiserver's bytes differ with all of these.
-    const key = [server.id, document.path, wishes.upstreamAccept, wishes.pretty].join(' ');
+    const key = [server.id, document.path, negotiation.upstreamAccept, negotiation.pretty].join(' ');
     const known = this.#cached(key, view);
 
-    const upstream = await send({ headers: upstreamHeaders(headers, wishes, known?.upstreamEtag), harmless: true });
+    const upstream = await send({
+      headers: upstreamHeaders(headers, negotiation, known?.upstreamEtag),
+      harmless: true,
+    });
     if (!isMergeable(upstream, document)) return upstream;
-    if (upstream.status === 200 && wishes.formats.length === 0) return notAcceptable(upstream);
+    if (upstream.status === 200 && negotiation.formats.length === 0) return notAcceptable(upstream);
 
     const merged = upstream.status === 304 ? known : this.#mergeIfChanged(key, request, upstream);
     if (!merged) throw garbled();
     this.#cache.keep(key, merged);
-    return merged.rendition ? respond(upstream, merged.rendition, merged.form, wishes) : notFound(upstream);
+    return merged.encoded ? respond(upstream, merged.encoded, merged.form, negotiation) : notFound(upstream);
   }
 
   #mergeIfChanged(key: string, { document, view, server }: DiscoveryRequest, upstream: Reply): Merged {
@@ -86,12 +89,12 @@ export class MergedDiscovery {
     const known = this.#cached(key, view);
     if (known && sameBytes(known.upstreamBody, body)) return { ...known, upstreamEtag };
 
-    const { builtins, fingerprint } = this.#basis(view);
+    const { union, fingerprint } = this.#basis(view);
     // The OpenAPI index and a 404 are labelled as plain text.
     const form = (body && formatOfContent(firstHeader(upstream.headers, 'content-type') ?? '')?.form) ?? 'legacy';
     this.merges++;
-    const content = merge({ document, view, builtins, server, form, body });
-    return { fingerprint, upstreamBody: body, upstreamEtag, form, rendition: content && new Rendition(content) };
+    const content = merge({ document, view, union, server, form, body });
+    return { fingerprint, upstreamBody: body, upstreamEtag, form, encoded: content && new EncodedDocument(content) };
   }
 
   #cached(key: string, view: View): Merged | undefined {
@@ -107,14 +110,14 @@ export class MergedDiscovery {
 }
 
 function createBasis(view: View): Basis {
-  const builtins = new Builtins(view);
+  const union = new CatalogUnion(view);
   const servers = view.servers.map(({ id, healthy, catalog }) => [
     id,
     healthy,
     catalog && [catalog.version, catalog.digest, [...catalog.openApi]],
   ]);
-  const inputs = JSON.stringify([view.complete, servers, [...builtins.guests]]);
-  return { builtins, fingerprint: createHash('sha256').update(inputs).digest('hex') };
+  const inputs = JSON.stringify([view.complete, servers, [...union.guests]]);
+  return { union, fingerprint: createHash('sha256').update(inputs).digest('hex') };
 }
 
 /** A 404 comes after authentication and authorization: the caller may see the group, and this server lacks it. */

@@ -1,5 +1,5 @@
 import type { Credentials } from '../credentials/credentials.ts';
-import { Trouble, type Logger } from '../runtime/log.ts';
+import { ErrorLogger, type Logger } from '../runtime/log.ts';
 
 /**
  * Warns of a CA that uvip trusts and no apiserver does, since the apiserver takes uvip's word for that CA's users.
@@ -16,21 +16,21 @@ export class AuthorityCheck {
       return {
         flag,
         source,
-        trouble: new Trouble(log.child({ flag }), started, "uvip's CAs are the apiservers' again"),
+        errorLog: new ErrorLogger(log.child({ flag }), started, "uvip's CAs are the apiservers' again"),
       };
     });
   }
 
   review(published: Readonly<Record<string, string>>): void {
     const now = Date.now();
-    for (const { flag, source, trouble } of this.#checks) {
+    for (const { flag, source, errorLog } of this.#checks) {
       const bundle = (published[flag] ?? '').replace(/\s/g, '');
       // The apiservers leave expired ones out.
       const stranger = source.current.find(
         ({ raw, validToDate }) => validToDate.getTime() > now && !bundle.includes(raw.toString('base64')),
       );
-      if (stranger) trouble.report(stranger.subject);
-      else trouble.clear();
+      if (stranger) errorLog.report(stranger.subject);
+      else errorLog.clear();
     }
   }
 }

@@ -1,7 +1,7 @@
 import type { V1ConfigMap } from '@kubernetes/client-node';
 import type { KubeClient } from '../kube/client.ts';
-import { Mirror } from '../kube/informer.ts';
-import { Trouble, type Logger } from '../runtime/log.ts';
+import { Informer } from '../kube/informer.ts';
+import { ErrorLogger, type Logger } from '../runtime/log.ts';
 
 /** The apiservers' `--requestheader-*` settings. Header names are in lower case. */
 export interface RequestHeaderSettings {
@@ -90,33 +90,33 @@ export class HeaderRulesSource {
   }
 
   run(client: KubeClient, onChange: () => void, signal: AbortSignal): Promise<void> {
-    const trouble = new Trouble(
+    const errorLog = new ErrorLogger(
       this.#log,
       `cannot use the ConfigMap ${CONFIG_MAP}`,
       `read the ConfigMap ${CONFIG_MAP}`,
     );
-    const mirror: Mirror<V1ConfigMap, Record<string, string>> = new Mirror({
+    const informer: Informer<V1ConfigMap, Record<string, string>> = new Informer({
       client,
       log: this.#log,
       path: '/api/v1/namespaces/kube-system/configmaps',
       selectors: { fieldSelector: `metadata.name=${CONFIG_MAP}` },
       project: ({ data }) => data ?? {},
       onChange: () => {
-        const data = mirror.items?.get(CONFIG_MAP);
+        const data = informer.items?.get(CONFIG_MAP);
         if (!data) return;
         this.data = data;
         try {
           const published = readPublished(data, this.#published);
-          trouble.clear();
+          errorLog.clear();
           if (JSON.stringify(published) === JSON.stringify(this.#published)) return;
           this.#published = published;
           this.current = headerRules(this.#flags, published);
           onChange();
         } catch (error) {
-          trouble.report(error);
+          errorLog.report(error);
         }
       },
     });
-    return mirror.run(signal);
+    return informer.run(signal);
   }
 }

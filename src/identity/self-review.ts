@@ -4,9 +4,9 @@ import { hasStatus, type KubeClient } from '../kube/client.ts';
 import type { HeaderRules } from './header-rules.ts';
 
 /** The server answered, and it doesn't take uvip's word. */
-export class Disbelieved extends Error {}
+export class FrontProxyRejected extends Error {}
 
-export interface Belief {
+export interface FrontProxyReview {
   readonly takesUid: boolean;
 }
 
@@ -15,8 +15,12 @@ const UID = 'uvip-identity-check';
 const GROUPS = ['system:uvip:identity-check:first', 'system:uvip:identity-check:second'];
 const ADVICE = "check the proxy client pair against the apiserver's --requestheader-* flags";
 
-/** `client` presents the front-proxy pair. Rejects with Disbelieved, or with another error if there was no verdict. */
-export async function checkBelief(client: KubeClient, { send }: HeaderRules, signal: AbortSignal): Promise<Belief> {
+/** `client` presents the front-proxy pair. Rejects with FrontProxyRejected, or with another error if there was no verdict. */
+export async function reviewFrontProxy(
+  client: KubeClient,
+  { send }: HeaderRules,
+  signal: AbortSignal,
+): Promise<FrontProxyReview> {
   const headers = [send.username, USER, send.uid, UID, ...GROUPS.flatMap((group) => [send.group, group])];
   let review: V1SelfSubjectReview;
   try {
@@ -29,14 +33,14 @@ export async function checkBelief(client: KubeClient, { send }: HeaderRules, sig
       signal,
     });
   } catch (error) {
-    if (hasStatus(error, 401)) throw new Disbelieved(`the front-proxy pair got 401: ${ADVICE}`);
+    if (hasStatus(error, 401)) throw new FrontProxyRejected(`the front-proxy pair got 401: ${ADVICE}`);
     if (await provenByAuthorization(client, headers, send.group, signal)) return { takesUid: false };
     throw error;
   }
   const { username, groups = [], uid } = review.status?.userInfo ?? {};
-  if (username !== USER) throw new Disbelieved(`a request on behalf of ${USER} ran as ${username}: ${ADVICE}`);
+  if (username !== USER) throw new FrontProxyRejected(`a request on behalf of ${USER} ran as ${username}: ${ADVICE}`);
   if (groups.filter((group) => group !== 'system:authenticated').join() !== GROUPS.join()) {
-    throw new Disbelieved(`the groups in ${send.group} didn't arrive intact: ${ADVICE}`);
+    throw new FrontProxyRejected(`the groups in ${send.group} didn't arrive intact: ${ADVICE}`);
   }
   return { takesUid: uid === UID };
 }
@@ -48,11 +52,11 @@ export async function checkBelief(client: KubeClient, { send }: HeaderRules, sig
 async function provenByAuthorization(client: KubeClient, headers: string[], groupHeader: string, signal: AbortSignal) {
   const request = { path: '/livez/ping', headers, timeoutMs: 3000, signal };
   const refusal = await client.send(request);
-  if (refusal.status === 401) throw new Disbelieved(`the front-proxy pair got 401: ${ADVICE}`);
+  if (refusal.status === 401) throw new FrontProxyRejected(`the front-proxy pair got 401: ${ADVICE}`);
   if (refusal.status !== 403) return false;
   const { message = '' } = JSON.parse(refusal.body.toString()) as { message?: string };
   if (!message.includes(`User "${USER}"`))
-    throw new Disbelieved(`a request on behalf of ${USER} got "${message}": ${ADVICE}`);
+    throw new FrontProxyRejected(`a request on behalf of ${USER} got "${message}": ${ADVICE}`);
   const allowed = await client.send({ ...request, headers: [...headers, groupHeader, 'system:monitoring'] });
   return allowed.status === 200;
 }

@@ -1,13 +1,13 @@
 import type { V1ObjectMeta } from '@kubernetes/client-node';
 import { Backoff, Waker } from '../runtime/wait.ts';
-import { Trouble, type Logger } from '../runtime/log.ts';
+import { ErrorLogger, type Logger } from '../runtime/log.ts';
 import { ApiError, hasStatus, type KubeClient } from './client.ts';
 
 export interface KubeObject {
   readonly metadata?: V1ObjectMeta;
 }
 
-export interface MirrorOptions<Source extends KubeObject, Item> {
+export interface InformerOptions<Source extends KubeObject, Item> {
   readonly client: KubeClient;
   readonly log: Logger;
   /** The collection, in which names are unique. */
@@ -52,7 +52,7 @@ function parseEvent<Source>(line: string): WatchEvent<Source> {
 }
 
 /** A local copy of a collection, kept by list and watch through any failure. */
-export class Mirror<Source extends KubeObject, Item> {
+export class Informer<Source extends KubeObject, Item> {
   /** Undefined until the first list, so that nothing can mistake "not read yet" for "empty". */
   items: ReadonlyMap<string, Item> | undefined;
   /** False before the first list, and from a failure or `relist` until the watch is back. */
@@ -60,18 +60,18 @@ export class Mirror<Source extends KubeObject, Item> {
   /** Whether the apiserver serves this API. */
   available = false;
 
-  readonly #options: MirrorOptions<Source, Item>;
-  readonly #trouble: Trouble;
+  readonly #options: InformerOptions<Source, Item>;
+  readonly #errorLog: ErrorLogger;
   readonly #waker = new Waker();
   #items = new Map<string, Item>();
   #resourceVersion: string | undefined;
   #round = new AbortController();
   #failures = 0;
 
-  constructor(options: MirrorOptions<Source, Item>) {
+  constructor(options: InformerOptions<Source, Item>) {
     this.#options = options;
     const log = options.log.child({ path: options.path, ...options.selectors });
-    this.#trouble = new Trouble(log, 'cannot list and watch', 'watching again');
+    this.#errorLog = new ErrorLogger(log, 'cannot list and watch', 'watching again');
   }
 
   /** Drops the watch and lists again at once, for when the server behind it has changed. */
@@ -118,13 +118,13 @@ export class Mirror<Source extends KubeObject, Item> {
     if (hasStatus(error, 410, 504) || error instanceof Garbled) this.#resourceVersion = undefined;
     // One failure is routine, and the first sign of an outage often comes here before the health probe has it.
     if (this.#options.client.inOutage?.()) this.#failures = 0;
-    else if (++this.#failures > 1) this.#trouble.report(error);
+    else if (++this.#failures > 1) this.#errorLog.report(error);
     this.#setCurrent(false);
   }
 
   #succeeded(): void {
     this.#failures = 0;
-    this.#trouble.clear();
+    this.#errorLog.clear();
   }
 
   async #list(signal: AbortSignal): Promise<void> {

@@ -60,7 +60,7 @@ export class Dispatcher {
       if ('relay' in answer) return answer;
 
       const peerRefused = !server.local && answer.status === 503 && firstHeader(answer.headers, REFUSAL_HEADER);
-      if (peerRefused) attempt.monitor.suspect();
+      if (peerRefused) attempt.backend.suspect();
       if (peerRefused && request.isRead) {
         metrics.retried('peer-refused');
       } else if (isDoubtful(answer, attempt) && !(await confirmNotFound(attempt, cluster))) {
@@ -79,10 +79,10 @@ export class Dispatcher {
     const sources = request.document && serversFor(request.document, view);
     request.route = undefined;
     const chosen = route(view, request, { updateRouting, sources, failed, turn: this.#turn++ });
-    const monitor = cluster.monitor(chosen.server);
-    if (!monitor) throw unavailable('no-healthy-server');
+    const backend = cluster.backend(chosen.server);
+    if (!backend) throw unavailable('no-healthy-server');
     request.route = chosen;
-    return { request, route: chosen, monitor, rules: rules.current };
+    return { request, route: chosen, backend, rules: rules.current };
   }
 
   #deliver(attempt: Attempt, view: View): Promise<Reply | Streamed> {
@@ -99,12 +99,12 @@ export class Dispatcher {
   }
 
   /** Throws the client's answer, unless the request may be sent again. */
-  #checkRetry({ request, route: { server }, monitor }: Attempt, failure: TransferFailure): void {
+  #checkRetry({ request, route: { server }, backend }: Attempt, failure: TransferFailure): void {
     if (request.exchange.closed) throw failure;
     if ((failure.cause as NodeJS.ErrnoException).code === 'UND_ERR_INVALID_ARG') {
       throw new Refusal(400, 'bad-request', "the request's method or one of its headers isn't valid HTTP");
     }
-    monitor.suspect();
+    backend.suspect();
     if (request.sentAt === undefined || canRepeat(request) || (!failure.sent && isHeldWhole(request))) return;
     if (request.isRead || !failure.sent) throw unavailable('no-healthy-server');
 

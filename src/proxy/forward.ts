@@ -1,5 +1,5 @@
 /** Sends one request to one server. It chooses no server, and retries nothing. */
-import type { Monitor } from '../cluster/backend/backend.ts';
+import type { Backend } from '../cluster/backend/backend.ts';
 import { headerBytes, headerValues, withHeader, withoutHeaders, type HeaderList } from '../http/headers.ts';
 import { HOP_HEADER } from '../http/protocol.ts';
 import type { Reply, SendAsCaller, Variation } from '../http/reply.ts';
@@ -16,7 +16,7 @@ import type { ApiRequest } from './request.ts';
 export interface Attempt {
   readonly request: ApiRequest;
   readonly route: Route;
-  readonly monitor: Monitor;
+  readonly backend: Backend;
   readonly rules: HeaderRules;
 }
 
@@ -59,9 +59,9 @@ export function routeHeaders({ warning }: Route): HeaderList {
   return warning === undefined ? [] : ['warning', warningValue(warning)];
 }
 
-function outgoingFor({ request, route, monitor, rules }: Attempt, variation: Variation): Outgoing {
+function outgoingFor({ request, route, backend, rules }: Attempt, variation: Variation): Outgoing {
   const { exchange, identity, info } = request;
-  const audience = { catalog: route.server.catalog, takesUid: monitor.belief.current?.takesUid ?? false };
+  const audience = { catalog: route.server.catalog, takesUid: backend.frontProxy.current?.takesUid ?? false };
   let headers = vouchedHeaders(variation.headers ?? exchange.headers, identity, rules, audience);
 
   // The audit log reads the client's address from this header, and only from its first line.
@@ -88,14 +88,14 @@ function outgoingFor({ request, route, monitor, rules }: Attempt, variation: Var
 }
 
 async function transmit(
-  { request, route, monitor }: Attempt,
+  { request, route, backend }: Attempt,
   outgoing: Outgoing,
   hold: RelayOptions['hold'],
   { outlivesClient, onHead, onRelay }: ForwardOptions,
 ): Promise<Reply | Streamed> {
   const { exchange } = request;
   const { connection } = exchange;
-  const { upstream } = monitor;
+  const { upstream } = backend;
   if (exchange.closed) throw new TransferFailure(new Error('the client has left'), false);
   const shares = !ownsChannel(request, outgoing);
   if (shares && connection.sharing >= SOCKETS_PER_CLIENT) {

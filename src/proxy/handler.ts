@@ -19,11 +19,11 @@ import { Dispatcher, type DispatcherOptions } from './dispatcher.ts';
 import type { Exchange } from '../server/exchange.ts';
 import type { Streamed } from './relay.ts';
 import { inspect, type ApiRequest } from './request.ts';
-import type { Traffic } from './in-flight.ts';
+import type { InFlight } from './in-flight.ts';
 
 export interface HandlerOptions extends DispatcherOptions {
   readonly credentials: Credentials;
-  readonly traffic: Traffic;
+  readonly inFlight: InFlight;
 }
 
 /** nginx's code for a client that left before its answer. It appears only in metrics and logs. */
@@ -48,11 +48,11 @@ export class Handler {
 
   /** Never rejects. */
   async handle(exchange: Exchange): Promise<void> {
-    const { credentials, rules, traffic } = this.#options;
+    const { credentials, rules, inFlight } = this.#options;
     let request: ApiRequest | undefined;
     let answer: Reply | Streamed;
     let refusal: Refusal | undefined;
-    traffic.requests++;
+    inFlight.requests++;
     try {
       // Peers are taking their own first look, and must not wait for ours.
       if (this.startingUp && firstHeader(exchange.headers, HOP_HEADER) !== 'true') await this.startingUp;
@@ -69,7 +69,7 @@ export class Handler {
       refusal = this.#asRefusal(error, exchange);
       answer = refusalReply(refusal);
     }
-    traffic.requests--;
+    inFlight.requests--;
     request?.body?.release();
     this.#record(exchange, request, exchange.closed && refusal ? CLIENT_LEFT : answer.status, refusal);
     // A new handshake is checked against today's CAs, and may bring a renewed certificate.
@@ -115,7 +115,7 @@ export class Handler {
     if (expected === undefined) return undefined;
     const { cluster } = this.#options;
     const { local } = cluster.view();
-    return expected === local.id ? cluster.monitor(local)?.incarnation : OTHER_SIDECAR;
+    return expected === local.id ? cluster.backend(local)?.incarnation : OTHER_SIDECAR;
   }
 
   #asRefusal(error: unknown, exchange: Exchange): Refusal {
@@ -126,16 +126,16 @@ export class Handler {
   }
 
   #finish(exchange: Exchange, request: ApiRequest | undefined, answer: Reply | Streamed): void {
-    const { traffic, log } = this.#options;
+    const { inFlight, log } = this.#options;
     if ('relay' in answer) {
       const endless = answer.status === 101 || (request !== undefined && isLongRunning(request.info));
       const kind = request?.info.verb === 'watch' && answer.status !== 101 ? 'watch' : endless ? 'stream' : 'request';
-      return traffic.follow(exchange, kind, answer.relay);
+      return inFlight.follow(exchange, kind, answer.relay);
     }
     const verdict = request?.info.isResource ? undefined : this.#probeVerdict(exchange);
     try {
       exchange.reply(verdict ? { ...answer, headers: [...answer.headers, SIDECAR_HEADER, verdict] } : answer);
-      traffic.follow(exchange, 'request');
+      inFlight.follow(exchange, 'request');
     } catch (error) {
       log.warn({ err: error }, "cannot pass on a server's answer");
       exchange.out.destroy(error as Error);

@@ -7,7 +7,7 @@ const MIN_WATCH_RATE = 200;
 const STEP_MS = 50;
 
 /** What is in flight, for the metrics and for an orderly end. */
-export class Traffic {
+export class InFlight {
   /** Requests that will end by themselves, and any that have had no answer yet. */
   requests = 0;
   /** Tunnels, logs and the like, which only their clients can end. */

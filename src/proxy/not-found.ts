@@ -22,9 +22,9 @@ export function isDoubtful({ status, headers, body }: Reply, { request: { info, 
 }
 
 /** Whether a doubtful 404 stands. If not, another server has the resource. Throws a Refusal if that can't be known yet. */
-export async function confirmNotFound({ request, route, monitor }: Attempt, cluster: Cluster): Promise<boolean> {
+export async function confirmNotFound({ request, route, backend }: Attempt, cluster: Cluster): Promise<boolean> {
   // The server may have been replaced by another release since it was read.
-  if (route.fromCatalog && !(await monitor.catalog.refresh())) return false;
+  if (route.fromCatalog && !(await backend.catalog.refresh())) return false;
 
   const view = cluster.view();
   const serving = request.info.isResource ? whoServes(view, request.info) : undefined;

@@ -4,13 +4,13 @@ import { HOP_HEADER, OLD_HOP_HEADER } from '../http/protocol.ts';
 import { needsVouching, type Identity } from '../identity/identify.ts';
 import { classify } from '../kube/request-info.ts';
 import { Refusal } from '../kube/status.ts';
-import type { Need, Route } from '../routing/route.ts';
+import type { RouteRequest, Route } from '../routing/route.ts';
 import { CLIENT_VERSION_HEADER, clientVersion } from '../routing/version.ts';
 import type { RequestBody } from './body.ts';
 import type { Exchange } from '../server/exchange.ts';
 
 /** An exchange, and what uvip has worked out about it. */
-export interface ApiRequest extends Need {
+export interface ApiRequest extends RouteRequest {
   readonly exchange: Exchange;
   readonly identity: Identity;
   readonly document: DiscoveryDocument | undefined;

@@ -5,7 +5,7 @@ import { Refusal } from '../kube/status.ts';
 import { compareVersions, formatVersion, type ClientVersion, type Version } from './version.ts';
 import type { Server, View } from './view.ts';
 
-export interface Need {
+export interface RouteRequest {
   readonly info: RequestInfo;
   readonly client: ClientVersion | undefined;
   /** It has made its one hop. */
@@ -62,10 +62,10 @@ export function unavailable(reason: 'no-healthy-server' | 'not-synced'): Refusal
 }
 
 /** Throws a Refusal if no server can take the request. */
-export function route(view: View, need: Need, options: RouteOptions): Route {
-  const { info, client } = need;
+export function route(view: View, request: RouteRequest, options: RouteOptions): Route {
+  const { info, client } = request;
   const { local } = view;
-  const willing = (server: Server) => (server.takesOurWord || !need.vouched) && !options.failed?.includes(server.id);
+  const willing = (server: Server) => (server.takesOurWord || !request.vouched) && !options.failed?.includes(server.id);
   const usable = (server: Server) => server.healthy && willing(server);
 
   // Ready or not: these are how one finds out. But one that doesn't answer probes would only make them hang.
@@ -80,10 +80,10 @@ export function route(view: View, need: Need, options: RouteOptions): Route {
   const fromCatalog = kind === 'built-in';
   const localServes = servers.includes(local);
 
-  if (need.hopped || need.ownView) {
+  if (request.hopped || request.ownView) {
     // For discovery, the sidecar that made the hop knows what the others serve.
     if (!usable(local) || (info.isResource && !localServes)) throw unavailable('no-healthy-server');
-    return { server: local, reason: need.hopped ? 'hopped' : 'always-local', fromCatalog };
+    return { server: local, reason: request.hopped ? 'hopped' : 'always-local', fromCatalog };
   }
 
   const localFits = localServes && usable(local);

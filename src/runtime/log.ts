@@ -19,7 +19,7 @@ export function errorMessage(error: unknown): string {
 }
 
 /** A fault that may last: logged when it starts, when its cause changes, and when it ends. */
-export class Trouble {
+export class ErrorLogger {
   readonly #log: Logger;
   readonly #started: string;
   readonly #ended: string;

@@ -2,7 +2,7 @@ import { Backoff, Waker } from './wait.ts';
 
 export type Job = (signal: AbortSignal) => Promise<void>;
 
-export interface JobQueueOptions {
+export interface WorkqueueOptions {
   readonly concurrency: number;
   /** The names that go first. */
   readonly urgent: () => Iterable<string>;
@@ -19,14 +19,14 @@ interface Retry {
 const FULL_RATE_RETRIES = 20;
 
 /** Runs one job at a time for each name, until it succeeds or a newer job of that name replaces it. */
-export class JobQueue {
-  readonly #options: JobQueueOptions;
+export class Workqueue {
+  readonly #options: WorkqueueOptions;
   readonly #waker = new Waker();
   readonly #ready = new Map<string, { job: Job; backoff?: Backoff }>();
   readonly #running = new Map<string, Promise<void>>();
   readonly #retries = new Map<string, Retry>();
 
-  constructor(options: JobQueueOptions) {
+  constructor(options: WorkqueueOptions) {
     this.#options = options;
   }
 

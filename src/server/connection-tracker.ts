@@ -6,7 +6,7 @@ export const IDLE_TIMEOUT_MS = 90_000;
 export const SWEEP_INTERVAL_MS = 30_000;
 
 /** The open client connections: which are idle, which are dead, and which gives way when there are too many. */
-export class Connections {
+export class ConnectionTracker {
   readonly #all = new Set<Connection>();
   readonly #awaitingPing = new WeakSet<Connection>();
 

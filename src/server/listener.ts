@@ -8,9 +8,9 @@ import type { TLSSocket } from 'node:tls';
 import type { Credentials } from '../credentials/credentials.ts';
 import type { HostPort } from '../http/address.ts';
 import { MAX_HEADER_BYTES, MAX_HTTP2_HEADER_LINES } from '../http/headers.ts';
-import { Trouble, type Logger } from '../runtime/log.ts';
+import { ErrorLogger, type Logger } from '../runtime/log.ts';
 import { clientAddress, Connection } from './client-connection.ts';
-import { Connections, IDLE_TIMEOUT_MS, SWEEP_INTERVAL_MS } from './connection-tracker.ts';
+import { ConnectionTracker, IDLE_TIMEOUT_MS, SWEEP_INTERVAL_MS } from './connection-tracker.ts';
 import type { Exchange } from './exchange.ts';
 import { hasBody, Http1Exchange } from './http1-exchange.ts';
 import { Http2Exchange } from './http2-exchange.ts';
@@ -36,13 +36,13 @@ const SESSION_WINDOW_BYTES = 4 * 2 ** 20;
 
 /** The secure port. It turns connections into exchanges, and knows nothing of Kubernetes. */
 export class Listener {
-  readonly connections = new Connections();
+  readonly connections = new ConnectionTracker();
   readonly #options: ListenerOptions;
   readonly #server: Server;
   readonly #http1 = new WeakMap<Duplex, Connection>();
   /** Sockets that haven't finished their TLS handshake, the oldest first, by remote address and port. */
   readonly #handshaking = new Map<string, Socket>();
-  readonly #full: Trouble;
+  readonly #full: ErrorLogger;
   #tls: TlsSettings;
   #sweeper: NodeJS.Timeout | undefined;
 
@@ -50,7 +50,7 @@ export class Listener {
     const { credentials, tls, address, log } = options;
     this.#options = options;
     this.#tls = tlsSettings(credentials, tls, address.host);
-    this.#full = new Trouble(log, 'closing new connections', 'accepting connections again');
+    this.#full = new ErrorLogger(log, 'closing new connections', 'accepting connections again');
     const server = createServer(this.#serverOptions());
     this.#server = server;
     server.maxHeadersCount = 0;

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { Peers } from '../../src/cluster/peers/tracker.ts';
+import { PeerTracker } from '../../src/cluster/peers/tracker.ts';
 import { catalog, recordingLog } from '../fixtures.ts';
 
 const MEMORY_S = 600;
@@ -8,14 +8,14 @@ const [OLD, NEW] = [catalog(33), catalog(34)];
 /** One peer, `b`, on a clock that the test moves. Each of its processes renews its Lease every 10 s while it runs. */
 function world({ sidecar = true } = {}) {
   const { log, lines } = recordingLog();
-  const monitors: any[] = [];
-  const peers = new Peers({
+  const backends: any[] = [];
+  const peers = new PeerTracker({
     memoryMs: MEMORY_S * 1000,
     log,
-    startMonitor(_id, address, signal) {
-      const monitor = { address, signal, healthy: false, state: 'down', belief: {}, catalog: {}, suspect() {} };
-      monitors.push({ ...monitor, restarted: () => (monitors.at(-1).catalog.doubted = true) });
-      return monitors.at(-1);
+    startBackend(_id, address, signal) {
+      const backend = { address, signal, healthy: false, state: 'down', frontProxy: {}, catalog: {}, suspect() {} };
+      backends.push({ ...backend, restarted: () => (backends.at(-1).catalog.doubted = true) });
+      return backends.at(-1);
     },
   });
   const record = { id: 'b', hostname: 'b', address: { host: 'b', port: 1 }, catalog: OLD, renewTime: '' };
@@ -44,11 +44,11 @@ function world({ sidecar = true } = {}) {
     return look();
   }
 
-  /** What its monitor finds: a ready server with this catalog, or nothing. */
+  /** What its backend finds: a ready server with this catalog, or nothing. */
   function contact(found?) {
-    const monitor = Object.assign(monitors.at(-1), { healthy: Boolean(found), state: found ? 'ready' : 'down' });
+    const backend = Object.assign(backends.at(-1), { healthy: Boolean(found), state: found ? 'ready' : 'down' });
     Object.assign(
-      monitor.catalog,
+      backend.catalog,
       { fresh: Boolean(found), doubted: !found },
       found && { reading: { catalog: found } },
     );
@@ -59,7 +59,7 @@ function world({ sidecar = true } = {}) {
     for (const name of processes) b.runs[name] = false;
     return contact();
   }
-  return { b, lines, monitors, look, after, contact, kill, first: look() };
+  return { b, lines, backends, look, after, contact, kill, first: look() };
 }
 
 function healthyWorld() {
@@ -76,13 +76,13 @@ t.test("a peer that is down at first sight is known from its sidecar's Lease", a
 });
 
 t.test('a peer that is down is remembered for --peer-memory, and its Lease goes after its identity', async (t) => {
-  const { b, kill, after, lines, monitors } = healthyWorld();
+  const { b, kill, after, lines, backends } = healthyWorld();
   kill('apiserver', 'sidecar');
   t.has(after(24), { running: true, healthy: false, unread: false });
   t.has(after(1), { running: false, known: true });
   t.equal(after(MEMORY_S - 26).catalog, OLD);
   t.has(after(1), { known: false, departed: false });
-  t.ok(monitors[0].signal.aborted, 'it is no longer probed');
+  t.ok(backends[0].signal.aborted, 'it is no longer probed');
   b.identity = undefined;
   t.has(after(1), { departed: true });
   t.same(lines, ['forgot an apiserver that has been down too long']);
@@ -146,12 +146,12 @@ t.test('a restarted peer is unread from its first sign of life until it has been
 });
 
 t.test('a peer whose start outlasts the grace is unread again while it is being read', async (t) => {
-  const { kill, after, look, monitors } = healthyWorld();
+  const { kill, after, look, backends } = healthyWorld();
   kill('apiserver');
-  monitors[0].state = 'unready';
+  backends[0].state = 'unready';
   t.has(look(), { unread: true });
   t.has(after(30), { unread: false });
-  monitors[0].state = 'ready';
+  backends[0].state = 'ready';
   t.has(look(), { unread: true });
 });
 
@@ -164,12 +164,12 @@ t.test('a Lease that announces another release counts before any probe has notic
 });
 
 t.test('a new address is followed only once the old one has failed', async (t) => {
-  const { b, look, contact, monitors } = healthyWorld();
+  const { b, look, contact, backends } = healthyWorld();
   b.record.address = { host: 'elsewhere', port: 1 };
   t.has(look(), { healthy: true });
-  t.equal(monitors.length, 1);
+  t.equal(backends.length, 1);
   contact();
-  t.same([monitors[0].signal.aborted, monitors[1].address.host], [true, 'elsewhere']);
+  t.same([backends[0].signal.aborted, backends[1].address.host], [true, 'elsewhere']);
 });
 
 t.test('an apiserver whose sidecar is removed keeps its resources until it restarts', async (t) => {

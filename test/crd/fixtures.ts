@@ -1,7 +1,7 @@
 import { mock } from 'node:test';
 import { Registry } from 'prom-client';
 import type { Crd } from '../../src/crd/crd.ts';
-import { Gates } from '../../src/crd/gate/table.ts';
+import { GateTable } from '../../src/crd/gate/table.ts';
 import type { Caller, Write } from '../../src/crd/ports.ts';
 import { classify } from '../../src/kube/request-info.ts';
 import { createLogger } from '../../src/runtime/log.ts';
@@ -57,7 +57,7 @@ export function fakeClock(t): (ms: number) => Promise<void> {
 
 export function createGates(capacity = { count: 100, bytes: 1000 }) {
   const registry = new Registry();
-  const gates = new Gates({ log, registry, writeTimeoutMs: 10_000, capacity, onChange() {} });
+  const gates = new GateTable({ log, registry, writeTimeoutMs: 10_000, capacity, onChange() {} });
   /** Does a whole round, if the gate wants one. */
   const finishRound = (name = NAME) =>
     gates.update(name, (gate) => {

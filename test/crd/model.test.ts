@@ -16,7 +16,7 @@ const WEIGHTS = {
   relist: 1,
   timeOutWrite: 1,
   failFence: 1,
-  excuse: 1,
+  failOpen: 1,
   deleteStorageVersion: 1,
   restartApiserver: 1,
   killSidecar: 1,

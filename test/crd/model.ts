@@ -1,4 +1,4 @@
-// Three real Gates in a model of everything around them. Each method is one step that can happen at any moment.
+// Three real GateTable in a model of everything around them. Each method is one step that can happen at any moment.
 import type { Crd } from '../../src/crd/crd.ts';
 import { Gate, type Round } from '../../src/crd/gate/state.ts';
 import { LINGER_MS } from '../../src/crd/gate/table.ts';
@@ -66,7 +66,7 @@ export class World {
     if (!gate.open) return;
     const write = { promised: this.#promised };
     writes.push(write);
-    if (this.#sabotage !== 'drain') gate.flights.add(write);
+    if (this.#sabotage !== 'drain') gate.inFlight.add(write);
   }
 
   advanceWrite(s: number, pick: number): void {
@@ -79,7 +79,7 @@ export class World {
       return;
     }
     server.writes = server.writes.filter((other) => other !== write);
-    server.gate.flights.delete(write);
+    server.gate.inFlight.delete(write);
     if (this.#now >= (write.cancelledAt ?? Infinity)) return;
     this.counts.landed++;
     this.#checkLanding(server, write.handler);
@@ -100,7 +100,7 @@ export class World {
     const write = writes[pick % writes.length];
     if (write === undefined || write.cancelledAt !== undefined) return;
     write.cancelledAt = this.#now + LINGER_MS;
-    gate.flights.delete(write);
+    gate.inFlight.delete(write);
     if (this.#sabotage !== 'linger') gate.quietAt = write.cancelledAt;
   }
 
@@ -126,7 +126,7 @@ export class World {
     }
   }
 
-  // Rounds
+  // Reconciler
 
   advanceFence(s: number): void {
     const server = this.servers[s];
@@ -161,8 +161,8 @@ export class World {
     }
   }
 
-  excuse(s: number): void {
-    this.servers[s].gate.excuse();
+  failOpen(s: number): void {
+    this.servers[s].gate.failOpen();
   }
 
   // CRD changes
@@ -224,7 +224,7 @@ export class World {
   restartApiserver(s: number): void {
     const server = this.servers[s];
     server.writes = [];
-    server.gate.flights.clear();
+    server.gate.inFlight.clear();
     server.handler = this.#head;
     server.gate.close();
     this.relist(s);

@@ -27,7 +27,7 @@ const someOf = (apis) =>
 const member = fc.record({
   minor: fc.integer({ min: 32, max: 34 }),
   healthy: fc.boolean(),
-  builtins: someOf(BUILTIN),
+  union: someOf(BUILTIN),
   claimed: fc.subarray(BUILTIN),
 });
 
@@ -38,16 +38,16 @@ const cluster = fc
     const ordered = (apis) => Object.fromEntries(inOrder(Object.keys(apis)).map((api) => [api, apis[api]]));
     // Each has a core resource of its own, so that the catalogs never all agree.
     const core = (i) => ({ v1: [`core${i}`] });
-    const servers = members.map(({ minor, healthy, builtins }, i) =>
-      server(`s${i}`, minor, { ...core(i), ...ordered(builtins) }, { healthy: healthy || i === 0 }),
+    const servers = members.map(({ minor, healthy, union }, i) =>
+      server(`s${i}`, minor, { ...core(i), ...ordered(union) }, { healthy: healthy || i === 0 }),
     );
     const view = viewOf(servers);
-    const clients = members.map(({ builtins, claimed }, i) => {
+    const clients = members.map(({ union, claimed }, i) => {
       const listed = inOrder([...claimed, ...Object.keys(custom)]);
-      const upstream = apiserver(`s${i}`, { ...core(i), ...ordered({ ...builtins, ...custom }) }, { listed });
+      const upstream = apiserver(`s${i}`, { ...core(i), ...ordered({ ...union, ...custom }) }, { listed });
       return clientOf({ ...view, local: servers[i] }, servers[i], upstream);
     });
-    const all = [custom, ...members.map(({ builtins }) => builtins)];
+    const all = [custom, ...members.map(({ union }) => union)];
     const union = (api) => [...new Set(all.flatMap((apis) => apis[api] ?? []))].sort();
     const served = Object.fromEntries(APIS.map((api) => [api, union(api)]).filter(([, names]) => names.length > 0));
     return { view, clients, served };

@@ -1,6 +1,6 @@
 import t from 'tap';
 import { headerRules } from '../../src/identity/header-rules.ts';
-import { checkBelief, Disbelieved } from '../../src/identity/self-review.ts';
+import { reviewFrontProxy, FrontProxyRejected } from '../../src/identity/self-review.ts';
 import { ApiError } from '../../src/kube/client.ts';
 
 const rules = headerRules({ username: [], uid: [], group: [], extraPrefix: [], allowedNames: [] });
@@ -10,7 +10,7 @@ const CHECKER = forbidden('system:uvip:identity-check');
 /** A server whose reviews a webhook blocks, and which gives these answers to reads. */
 function check(...answers: { status: number; body?: string }[]) {
   const client: any = { json: () => Promise.reject(new ApiError(500, 'webhook')), send: async () => answers.shift() };
-  return checkBelief(client, rules, new AbortController().signal);
+  return reviewFrontProxy(client, rules, new AbortController().signal);
 }
 
 t.test('without a review, the proof needs the user in a refusal and a group that lifts it', async (t) => {
@@ -18,6 +18,6 @@ t.test('without a review, the proof needs the user in a refusal and a group that
   await t.rejects(check(CHECKER, CHECKER), { message: 'webhook' }, 'the group made no difference');
   await t.rejects(check({ status: 200 }), { message: 'webhook' }, 'it may have run as a powerful proxy');
   for (const answer of [forbidden('front-proxy-client'), { status: 401 }]) {
-    t.ok((await check(answer).catch((error) => error)) instanceof Disbelieved);
+    t.ok((await check(answer).catch((error) => error)) instanceof FrontProxyRejected);
   }
 });

@@ -4,7 +4,7 @@ import type { AddressInfo } from 'node:net';
 import t from 'tap';
 import { Pool } from 'undici';
 import { createClient } from '../../src/kube/client.ts';
-import { Mirror } from '../../src/kube/informer.ts';
+import { Informer } from '../../src/kube/informer.ts';
 import { recordingLog, until } from '../fixtures.ts';
 
 const object = (name, resourceVersion) => ({ metadata: { name, resourceVersion } });
@@ -12,7 +12,7 @@ const event = (type, body) => `${JSON.stringify({ type, object: body })}\n`;
 const list = (resourceVersion, names, more?) =>
   JSON.stringify({ metadata: { resourceVersion, continue: more }, items: names.map((name) => object(name, '1')) });
 
-/** A mirror of a server whose every answer the test writes itself. */
+/** A informer of a server whose every answer the test writes itself. */
 async function start(t, options = {}, inOutage?) {
   const asked: { query: Record<string, string>; response: ServerResponse }[] = [];
   const server = createServer((request, response) => {
@@ -22,9 +22,9 @@ async function start(t, options = {}, inOutage?) {
   const dispatcher = new Pool(`http://127.0.0.1:${(server.address() as AddressInfo).port}`);
   const { log, lines } = recordingLog();
   const client = createClient(() => ({ dispatcher, headers: [] }), inOutage);
-  const mirror = new Mirror({ client, log, path: '/things', project: () => true, onChange() {}, ...options });
+  const informer = new Informer({ client, log, path: '/things', project: () => true, onChange() {}, ...options });
   const stop = new AbortController();
-  const running = mirror.run(stop.signal);
+  const running = informer.run(stop.signal);
   t.teardown(async () => {
     stop.abort();
     await running;
@@ -37,26 +37,26 @@ async function start(t, options = {}, inOutage?) {
     (await next()).response.end(list('10', ['a']));
     const { response } = await next();
     response.write(event('ADDED', object('b', '11')));
-    await until(() => mirror.items?.has('b'));
+    await until(() => informer.items?.has('b'));
     return response;
   }
-  return { mirror, lines, next, synced, names: () => [...(mirror.items?.keys() ?? [])] };
+  return { informer, lines, next, synced, names: () => [...(informer.items?.keys() ?? [])] };
 }
 
 // Each waits out real delays between attempts.
 t.jobs = 20;
 
 t.test('nothing can be read until every page of a list has come', async (t) => {
-  const { mirror, next, names } = await start(t);
+  const { informer, next, names } = await start(t);
   (await next()).response.writeHead(500).end();
   (await next()).response.end('{"kind":"Status","metadata":{}}');
   (await next()).response.end(list('10', ['a'], 'more'));
   const second = await next();
   t.equal(second.query.continue, 'more');
-  t.strictSame([mirror.items, mirror.current], [undefined, false]);
+  t.strictSame([informer.items, informer.current], [undefined, false]);
   second.response.end(list('10', ['b']));
   t.match((await next()).query, { watch: 'true', resourceVersion: '10' });
-  t.same([names(), mirror.current], [['a', 'b'], true]);
+  t.same([names(), informer.current], [['a', 'b'], true]);
 });
 
 t.test('a list whose next page has expired starts again', async (t) => {
@@ -71,13 +71,13 @@ t.test('a list whose next page has expired starts again', async (t) => {
 });
 
 t.test('events are applied, and the next watch goes on from the last bookmark', async (t) => {
-  const { mirror, next, synced, names } = await start(t);
+  const { informer, next, synced, names } = await start(t);
   const watch = await synced();
   const rest = event('DELETED', object('a', '12')) + event('BOOKMARK', object(undefined, '15'));
   watch.write(rest.slice(0, 20));
   watch.end(rest.slice(20));
   t.equal((await next()).query.resourceVersion, '15');
-  t.same([names(), mirror.current], [['b'], true]);
+  t.same([names(), informer.current], [['b'], true]);
 });
 
 const RESUMING = {
@@ -88,14 +88,17 @@ const RESUMING = {
 };
 for (const [name, fault] of Object.entries(RESUMING)) {
   t.test(`after ${name} it is out of date, until it has resumed where it was`, async (t) => {
-    const { mirror, lines, next, synced, names } = await start(t, name === 'a silent stall' ? { watchSeconds: 2 } : {});
+    const { informer, lines, next, synced, names } = await start(
+      t,
+      name === 'a silent stall' ? { watchSeconds: 2 } : {},
+    );
     fault(await synced());
     const resumed = await next();
     t.match(resumed.query, { watch: 'true', resourceVersion: '11' });
-    t.same([names(), mirror.current], [['a', 'b'], false]);
+    t.same([names(), informer.current], [['a', 'b'], false]);
     resumed.response.write(event('ADDED', object('c', '12')));
-    await until(() => mirror.items?.has('c'));
-    t.same([mirror.current, lines], [true, []], 'one failure is not worth a warning');
+    await until(() => informer.items?.has('c'));
+    t.same([informer.current, lines], [true, []], 'one failure is not worth a warning');
   });
 }
 
@@ -108,11 +111,11 @@ const RELISTING = {
 };
 for (const [name, text] of Object.entries(RELISTING)) {
   t.test(`after ${name} it lists again, and keeps the old items until then`, async (t) => {
-    const { mirror, next, synced, names } = await start(t);
+    const { informer, next, synced, names } = await start(t);
     (await synced()).write(text);
     const again = await next();
     t.equal(again.query.watch, undefined);
-    t.same([names(), mirror.current], [['a', 'b'], false]);
+    t.same([names(), informer.current], [['a', 'b'], false]);
     again.response.end(list('20', ['c']));
     t.equal((await next()).query.resourceVersion, '20');
     t.same(names(), ['c']);
@@ -135,20 +138,20 @@ t.test('a failure whose cause is in the log already is not logged', async (t) =>
 });
 
 t.test('an optional API that is off counts as empty, and is found when it comes', async (t) => {
-  const { mirror, next, synced } = await start(t, { optional: true });
+  const { informer, next, synced } = await start(t, { optional: true });
   (await next()).response.writeHead(404).end();
-  await until(() => mirror.items);
-  t.same([mirror.items?.size, mirror.available, mirror.current], [0, false, true]);
-  mirror.relist();
+  await until(() => informer.items);
+  t.same([informer.items?.size, informer.available, informer.current], [0, false, true]);
+  informer.relist();
   await synced();
-  t.ok(mirror.available);
+  t.ok(informer.available);
 });
 
 t.test('relist() drops a watch that is hanging', async (t) => {
-  const { mirror, next, synced } = await start(t);
+  const { informer, next, synced } = await start(t);
   const closed = once(await synced(), 'close');
-  mirror.relist();
+  informer.relist();
   await closed;
   t.equal((await next()).query.watch, undefined);
-  t.notOk(mirror.current, 'it may have missed events');
+  t.notOk(informer.current, 'it may have missed events');
 });

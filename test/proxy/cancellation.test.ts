@@ -48,7 +48,7 @@ for (const [route, path, count, eventBytes] of [
     client.http2.settings({ initialWindowSize: 65_535 });
     t.ok(await stillDelivers());
     t.equal((await client.request(PODS)).text, 'ok');
-    await until('the cancelled streams to be gone', () => rig.traffic.watches.size === 1);
+    await until('the cancelled streams to be gone', () => rig.inFlight.watches.size === 1);
     t.equal(rig.apiserver.seen.length, count + 2, 'none had to be sent again');
   });
 }
@@ -61,6 +61,6 @@ t.test('a client may cancel thousands of requests at once', async (t) => {
   const streams = Array.from({ length: 2000 }, () => client.http2.request({ ':path': WATCH }));
   await Promise.all(streams.map((stream) => once(stream, 'response')));
   for (const stream of streams) stream.close(constants.NGHTTP2_CANCEL);
-  await until('the cancelled watches to be gone', () => rig.traffic.watches.size === 1);
+  await until('the cancelled watches to be gone', () => rig.inFlight.watches.size === 1);
   t.ok(await stillDelivers());
 });

@@ -47,7 +47,7 @@ t.test('requests with large headers take at most 100 sockets for one connection'
   for (let i = 0; i < 100; i++) await client.open(WATCH, { headers });
   t.match(await client.request(PODS, { headers }), { status: 429, headers: { 'retry-after': '1' } });
   await goaway;
-  t.same([rig.apiserver.sockets.size, rig.traffic.watches.size], [100, 100]);
+  t.same([rig.apiserver.sockets.size, rig.inFlight.watches.size], [100, 100]);
 });
 
 t.test('a connection is told its limit of streams, and watches share few sockets', async (t) => {
@@ -65,7 +65,7 @@ t.test('at --max-connections, a flood displaces only itself', async (t) => {
   rig.apiserver.serve = serveWatches;
   const idle = await rig.raw();
   const watcher = await rig.raw(get(WATCH));
-  await until('the watch', () => rig.traffic.watches.size === 1);
+  await until('the watch', () => rig.inFlight.watches.size === 1);
   for (let i = 0; i < 10; i++) {
     const flooder = await rig.raw(get(PODS), { localAddress: '127.0.0.2' });
     await until('its answer', () => flooder.received.includes('ok'));
@@ -81,10 +81,10 @@ t.test('silent sockets lock nobody out, and when all are busy a newcomer is clos
   await until('the surplus to be closed', () => silent.filter((socket) => socket.destroyed).length === 7);
   for (let open = 1; open <= 3; open++) {
     await rig.raw(get(WATCH));
-    await until('the watch', () => rig.traffic.watches.size === open);
+    await until('the watch', () => rig.inFlight.watches.size === open);
   }
   await t.rejects(rig.raw());
-  t.equal(rig.traffic.watches.size, 3);
+  t.equal(rig.inFlight.watches.size, 3);
   t.match(rig.logs, [{ msg: 'closing new connections' }]);
 });
 
@@ -114,7 +114,7 @@ t.test('idle and dead connections are closed, and live watches are not', async (
   connections.sweep(performance.now() + 91_000);
   await Promise.all([goaway, slowHeaders.closed]);
   await until('the idle ones to be gone', () => connections.size === 1);
-  t.equal(rig.traffic.watches.size, 1);
+  t.equal(rig.inFlight.watches.size, 1);
 });
 
 t.test('after a GOAWAY, a dead client is still found and a live one is kept', async (t) => {
@@ -126,14 +126,14 @@ t.test('after a GOAWAY, a dead client is still found and a live one is kept', as
   const fields = `\x82\x87\x04${String.fromCharCode(WATCH.length)}${WATCH}\x01\x01a`;
   const request = `\0\0${String.fromCharCode(fields.length)}\x01\x05\0\0\0\x01${fields}`;
   await rig.raw(PREFACE + request, { ALPNProtocols: ['h2'] });
-  await until('both watches', () => rig.traffic.watches.size === 2);
+  await until('both watches', () => rig.inFlight.watches.size === 2);
   connections.retireAll();
   connections.sweep(performance.now());
   await once(live.http2, 'remoteSettings');
   await new Promise((resolve) => live.http2.settings({}, resolve));
   connections.sweep(performance.now());
   await until('the dead one to be gone', () => connections.size < 2);
-  t.equal(rig.traffic.watches.size, 1);
+  t.equal(rig.inFlight.watches.size, 1);
 });
 
 onEveryRoute(t, 'a CRD change over 3 MiB gets 413', async (t, _rig, client) => {

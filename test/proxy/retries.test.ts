@@ -97,7 +97,7 @@ t.test('a write whose client left in mid-body takes no place at a gate', async (
   rig.handler.startingUp = start.promise;
   const { socket } = await rig.raw();
   socket.end('POST /apis/example.com/v1/things HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{');
-  await until('it to have left', () => rig.traffic.requests === 1 && rig.listener.connections.size === 0);
+  await until('it to have left', () => rig.inFlight.requests === 1 && rig.listener.connections.size === 0);
   start.resolve();
   await until('it to be counted', async () => (await rig.registry.metrics()).includes('code="499"'));
   t.same(admit(), []);

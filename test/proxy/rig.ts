@@ -15,7 +15,7 @@ import { headerRules } from '../../src/identity/header-rules.ts';
 import { resourceKey } from '../../src/kube/api-discovery.ts';
 import { Handler } from '../../src/proxy/handler.ts';
 import { Listener, type ListenerOptions } from '../../src/server/listener.ts';
-import { Traffic } from '../../src/proxy/in-flight.ts';
+import { InFlight } from '../../src/proxy/in-flight.ts';
 import { RequestMetrics } from '../../src/telemetry/request-metrics.ts';
 import { Upstream } from '../../src/upstream/upstream.ts';
 
@@ -86,8 +86,8 @@ function clusterOf(upstream: Upstream) {
   const catalog = { version: { major: 1, minor: 34 }, gitVersion: 'v1.34.0', keys, groups: [] };
   const local = { id: 'a', local: true, running: true, healthy: true, takesOurWord: true, catalog };
   const view = { synced: true, complete: true, local, servers: [local], sharedKeys: new Set() };
-  const monitor = { upstream, belief: { current: { takesUid: true } }, suspect() {} };
-  return { view: () => view, monitor: () => monitor };
+  const backend = { upstream, frontProxy: { current: { takesUid: true } }, suspect() {} };
+  return { view: () => view, backend: () => backend };
 }
 
 export async function startRig(t: Test, overrides: Partial<ListenerOptions> = {}) {
@@ -109,7 +109,7 @@ export async function startRig(t: Test, overrides: Partial<ListenerOptions> = {}
   const logs: any[] = [];
   const log = pino({ level: 'info' }, { write: (line) => logs.push(JSON.parse(line)) });
   const registry = new Registry();
-  const traffic = new Traffic();
+  const inFlight = new InFlight();
   const gate: any = { admit: () => ({ release() {} }) };
   const handler = new Handler({
     credentials,
@@ -117,7 +117,7 @@ export async function startRig(t: Test, overrides: Partial<ListenerOptions> = {}
     rules: { current: headerRules(NO_FLAGS, { ...NO_FLAGS, username: ['x-remote-user'] }) } as any,
     gate,
     discovery: { needsMerge: () => false } as any,
-    traffic,
+    inFlight,
     metrics: new RequestMetrics(registry),
     updateRouting: 'local',
     log,
@@ -185,7 +185,7 @@ export async function startRig(t: Test, overrides: Partial<ListenerOptions> = {}
   t.teardown(async () => {
     for (const made of clients) made.destroy();
     try {
-      const open = () => traffic.requests + traffic.streams + traffic.watches.size + listener.connections.size;
+      const open = () => inFlight.requests + inFlight.streams + inFlight.watches.size + listener.connections.size;
       await until('no request or connection to be left', () => {
         // Only a PING shows that some HTTP/2 clients have gone.
         listener.connections.sweep(performance.now());
@@ -208,7 +208,7 @@ export async function startRig(t: Test, overrides: Partial<ListenerOptions> = {}
     gate,
     handler,
     listener,
-    traffic,
+    inFlight,
     registry,
     logs,
     port,

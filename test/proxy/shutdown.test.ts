@@ -3,13 +3,13 @@ import { text } from 'node:stream/consumers';
 import t from 'tap';
 import { onEveryRoute, PODS, startRig, until, WATCH } from './rig.ts';
 
-onEveryRoute(t, 'a watch is ended between two events', async (t, { apiserver, traffic }, client) => {
+onEveryRoute(t, 'a watch is ended between two events', async (t, { apiserver, inFlight }, client) => {
   let out: any;
   apiserver.serve = (_request, response) =>
     (out = response).writeHead(200, { 'content-type': 'application/json' }).write('{}\n{');
   const { stream } = await client.open(WATCH);
   await once(stream, 'readable');
-  const drained = traffic.drain(0, 0);
+  const drained = inFlight.drain(0, 0);
   out.write('}\n');
   t.equal(await text(stream), '{}\n{}\n');
   await drained;
@@ -21,9 +21,9 @@ t.test('watches are ended a few at a time', async (t) => {
   const client = await rig.client('HTTP/2');
   const watches = await Promise.all(Array.from({ length: 60 }, () => client.open(WATCH)));
   const ends = watches.map(({ stream }) => text(stream));
-  const drained = rig.traffic.drain(10_000, 0);
+  const drained = rig.inFlight.drain(10_000, 0);
   await Promise.any(ends);
-  t.ok(rig.traffic.watches.size > 0);
+  t.ok(rig.inFlight.watches.size > 0);
   await Promise.all([drained, ...ends]);
 });
 

@@ -23,13 +23,13 @@ t.test('bytes that come with either head are carried, and either side may finish
     const server = await upgrade;
     server.socket.write(`${AGREED}early,`);
     const [one, other] = first === 'client' ? [client, server] : [server, client];
-    await until('the tunnel', () => rig.traffic.streams === 1);
+    await until('the tunnel', () => rig.inFlight.streams === 1);
     one.socket.end('last');
     await once(other.socket, 'end');
     other.socket.end('last');
     await Promise.all([client.closed, server.closed]);
     t.same([client.received, server.received], [`${AGREED}early,last`, 'early,last'], first);
-    await until('the tunnel to be gone', () => rig.traffic.streams === 0);
+    await until('the tunnel to be gone', () => rig.inFlight.streams === 0);
   }
 });
 
@@ -72,7 +72,7 @@ t.test("a server's silence ends the tunnel", async (t) => {
   const client = await rig.raw(UPGRADE);
   const server = await upgrade;
   server.socket.once('end', () => server.socket.end()).write(AGREED);
-  await until('the tunnel', () => rig.traffic.streams === 1);
+  await until('the tunnel', () => rig.inFlight.streams === 1);
   rig.upstream.cutConnections(new Error('silence'));
   await client.closed;
   t.equal(client.received, AGREED);

@@ -1,14 +1,14 @@
 import t from 'tap';
-import { errorMessage, Trouble } from '../../src/runtime/log.ts';
+import { errorMessage, ErrorLogger } from '../../src/runtime/log.ts';
 
 t.test('a lasting fault is logged when it starts, changes and ends', async (t) => {
   const lines = [];
   const log = { warn: ({ err }, message) => lines.push(`${message}: ${err}`), info: (message) => lines.push(message) };
-  const trouble = new Trouble(log, 'broken', 'mended');
-  trouble.clear();
-  for (const cause of ['reset on port 40001', 'reset on port 40002', '403', '403', '500']) trouble.report(cause);
-  trouble.clear();
-  trouble.clear();
+  const errorLog = new ErrorLogger(log, 'broken', 'mended');
+  errorLog.clear();
+  for (const cause of ['reset on port 40001', 'reset on port 40002', '403', '403', '500']) errorLog.report(cause);
+  errorLog.clear();
+  errorLog.clear();
   t.strictSame(lines, ['broken: reset on port 40001', 'broken: 403', 'broken: 500', 'mended']);
 });
 

@@ -1,10 +1,10 @@
 import t from 'tap';
-import { JobQueue } from '../../src/runtime/workqueue.ts';
+import { Workqueue } from '../../src/runtime/workqueue.ts';
 import { fakeClock } from '../crd/fixtures.ts';
 
 function start(t, urgent: string[] = []) {
   const advance = fakeClock(t);
-  const queue = new JobQueue({ concurrency: 1, urgent: () => urgent, onError() {} });
+  const queue = new Workqueue({ concurrency: 1, urgent: () => urgent, onError() {} });
   const stop = new AbortController();
   void queue.run(stop.signal);
   t.teardown(() => stop.abort());

@@ -10,12 +10,12 @@ import { errorMessage, type Logger } from '../../runtime/log.ts';
 import type { Destination, Link } from '../../upstream/link.ts';
 import { Upstream } from '../../upstream/upstream.ts';
 import { VERSION } from '../../version.ts';
-import { BeliefKeeper } from './front-proxy-check.ts';
-import { CatalogKeeper } from './discovery-poller.ts';
+import { FrontProxyCheck } from './front-proxy-check.ts';
+import { DiscoveryPoller } from './discovery-poller.ts';
 import { HealthLog } from './health-log.ts';
 import { probe, PROBE_TIMEOUT_MS, type Probe } from './readyz-probe.ts';
 
-export interface MonitorOptions {
+export interface BackendOptions {
   readonly id: string;
   /** A peer's sidecar. Undefined for the local apiserver, whose address is in the kubeconfig. */
   readonly address: HostPort | undefined;
@@ -34,15 +34,15 @@ const SILENCES_BEFORE_CUT = 3;
 const REFUSALS_ARE_NORMAL_MS = 15_000;
 
 /** Watches one server: whether it is up, what it serves, and whether it takes uvip's word. */
-export class Monitor {
+export class Backend {
   readonly address: HostPort | undefined;
   readonly upstream: Upstream;
   /** With uvip's own credentials. */
   readonly client: KubeClient;
   /** As a front proxy, for a peer's own endpoint. */
   readonly sidecarClient: KubeClient;
-  readonly catalog: CatalogKeeper;
-  readonly belief: BeliefKeeper;
+  readonly catalog: DiscoveryPoller;
+  readonly frontProxy: FrontProxyCheck;
   /** Undefined until the first probe has ended. */
   state: 'ready' | 'unready' | 'down' | undefined;
   /** Counts the times that the apiserver may have restarted. */
@@ -50,7 +50,7 @@ export class Monitor {
   /** Names the running process. A peer's is what its sidecar says. */
   incarnation: string | undefined;
 
-  readonly #options: MonitorOptions;
+  readonly #options: BackendOptions;
   readonly #log: HealthLog;
   readonly #waker = new Waker();
   #kubeconfig: Kubeconfig;
@@ -59,7 +59,7 @@ export class Monitor {
   #rejectsUs = false;
   #refusedSince: number | undefined;
 
-  constructor(options: MonitorOptions) {
+  constructor(options: BackendOptions) {
     const { address, credentials, rules, log, onChange } = options;
     this.#options = options;
     this.address = address;
@@ -78,8 +78,8 @@ export class Monitor {
     this.sidecarClient = createClient(() =>
       this.#endpoint(this.upstream.vouching, rules().send.username, SIDECAR_USER),
     );
-    this.catalog = new CatalogKeeper({ client: this.client, canRead: () => this.state === 'ready', log, onChange });
-    this.belief = new BeliefKeeper({
+    this.catalog = new DiscoveryPoller({ client: this.client, canRead: () => this.state === 'ready', log, onChange });
+    this.frontProxy = new FrontProxyCheck({
       ...options,
       upstream: this.upstream,
       clientOn: (link) => createClient(() => this.#endpoint(link)),
@@ -91,12 +91,12 @@ export class Monitor {
 
   /** The local apiserver serves built-ins even if uvip's own credentials can't read it. A peer must have been read. */
   get healthy(): boolean {
-    return this.state === 'ready' && (this.address ? this.catalog.fresh : this.catalog.tried) && this.belief.tried;
+    return this.state === 'ready' && (this.address ? this.catalog.fresh : this.catalog.tried) && this.frontProxy.tried;
   }
 
   /** Whether the first look at it has come to any result. */
   get settled(): boolean {
-    return this.state === 'ready' ? this.catalog.tried && this.belief.tried : this.state !== undefined;
+    return this.state === 'ready' ? this.catalog.tried && this.frontProxy.tried : this.state !== undefined;
   }
 
   /** uvip's own calls are bound to fail, and the log says why. */
@@ -110,7 +110,7 @@ export class Monitor {
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    await Promise.all([this.#probeOften(signal), this.catalog.run(signal), this.belief.run(signal)]);
+    await Promise.all([this.#probeOften(signal), this.catalog.run(signal), this.frontProxy.run(signal)]);
     this.upstream.close();
   }
 
@@ -123,7 +123,7 @@ export class Monitor {
   restarted(): void {
     this.epoch++;
     this.catalog.invalidate();
-    this.belief.recheck();
+    this.frontProxy.recheck();
     this.#waker.wake();
   }
 
@@ -134,7 +134,7 @@ export class Monitor {
       this.#kubeconfig = kubeconfig;
       this.upstream.reconfigure(this.#destination(), kubeconfig.pair);
     }
-    this.belief.recheck();
+    this.frontProxy.recheck();
   }
 
   async #probeOften(signal: AbortSignal): Promise<void> {
@@ -217,10 +217,10 @@ export class Monitor {
       this.epoch++;
       this.incarnation = this.address ? undefined : randomUUID();
       this.catalog.forget();
-      this.belief.forget();
+      this.frontProxy.forget();
     } else {
       this.catalog.invalidate();
-      this.belief.recheck();
+      this.frontProxy.recheck();
     }
     this.#options.onChange();
   }

@@ -1,7 +1,7 @@
 import type { KubeClient } from '../../kube/client.ts';
 import { formatVersion } from '../../routing/version.ts';
 import { sleep, Waker } from '../../runtime/wait.ts';
-import { Trouble, type Logger } from '../../runtime/log.ts';
+import { ErrorLogger, type Logger } from '../../runtime/log.ts';
 import { readServer, type Reading } from './read-discovery.ts';
 
 interface Options {
@@ -17,7 +17,7 @@ const RETRY_MS = 1000;
 const SHORTEST_GAP_MS = 50;
 
 /** Keeps one server's catalog up to date. A failed read leaves the last good one in place. */
-export class CatalogKeeper {
+export class DiscoveryPoller {
   reading: Reading | undefined;
   /** `reading` is of the process that is running now. */
   fresh = false;
@@ -27,7 +27,7 @@ export class CatalogKeeper {
   doubted = true;
 
   readonly #options: Options;
-  readonly #trouble: Trouble;
+  readonly #errorLog: ErrorLogger;
   readonly #waker = new Waker();
   #next = Promise.withResolvers<boolean>();
   #process = 0;
@@ -36,7 +36,11 @@ export class CatalogKeeper {
 
   constructor(options: Options) {
     this.#options = options;
-    this.#trouble = new Trouble(options.log, 'cannot read what the apiserver serves', 'reading the apiserver again');
+    this.#errorLog = new ErrorLogger(
+      options.log,
+      'cannot read what the apiserver serves',
+      'reading the apiserver again',
+    );
   }
 
   /** Resolves to whether a read that began after this call succeeded. */
@@ -78,7 +82,7 @@ export class CatalogKeeper {
     const reading = await readServer(client, previous, signal).catch((error: unknown) => {
       // The first sign of an outage can come here before the health probe has it.
       const explained = signal.aborted || process !== this.#process || client.inOutage?.();
-      if (!explained && ++this.#failures > 1) this.#trouble.report(error);
+      if (!explained && ++this.#failures > 1) this.#errorLog.report(error);
       return undefined;
     });
     if (process !== this.#process) return false;
@@ -90,7 +94,7 @@ export class CatalogKeeper {
     this.tried = true;
     if (reading) {
       this.#failures = 0;
-      this.#trouble.clear();
+      this.#errorLog.clear();
       const { catalog } = reading;
       if (!this.fresh)
         log.info({ version: formatVersion(catalog.version), binary: catalog.gitVersion }, 'read apiserver');

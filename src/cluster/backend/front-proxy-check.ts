@@ -1,10 +1,10 @@
 import type { Credentials } from '../../credentials/credentials.ts';
 import type { KeyPair } from '../../credentials/pem.ts';
 import type { HeaderRules } from '../../identity/header-rules.ts';
-import { checkBelief, Disbelieved, type Belief } from '../../identity/self-review.ts';
+import { reviewFrontProxy, FrontProxyRejected, type FrontProxyReview } from '../../identity/self-review.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { Waker } from '../../runtime/wait.ts';
-import { Trouble, type Logger } from '../../runtime/log.ts';
+import { ErrorLogger, type Logger } from '../../runtime/log.ts';
 import type { Link } from '../../upstream/link.ts';
 import type { Upstream } from '../../upstream/upstream.ts';
 
@@ -24,19 +24,19 @@ const RECHECK_MS = 60_000;
 const RETRY_MS = 1000;
 
 /** Keeps the proof that one server takes uvip's word. A rotated front-proxy pair is used only once it has its own. */
-export class BeliefKeeper {
-  current: Belief | undefined;
+export class FrontProxyCheck {
+  current: FrontProxyReview | undefined;
   /** A check of the running process has ended, well or not. */
   tried = false;
 
   readonly #options: Options;
-  readonly #trouble: Trouble;
+  readonly #errorLog: ErrorLogger;
   readonly #waker = new Waker();
   #process = 0;
 
   constructor(options: Options) {
     this.#options = options;
-    this.#trouble = new Trouble(
+    this.#errorLog = new ErrorLogger(
       options.log,
       "cannot show that the apiserver takes the front-proxy pair's word",
       "the apiserver takes the front-proxy pair's word",
@@ -74,21 +74,21 @@ export class BeliefKeeper {
     if (proven && newest !== inUse) upstream.vouchWith(newest);
     // Having no verdict is news only if a pair is waiting for one.
     const awaited = (this.current === undefined || newest !== inUse) && !this.#options.inOutage();
-    if (proven) this.#trouble.clear();
-    else if (verdict instanceof Disbelieved || awaited) this.#trouble.report(verdict);
+    if (proven) this.#errorLog.clear();
+    else if (verdict instanceof FrontProxyRejected || awaited) this.#errorLog.report(verdict);
     // Any other error is no verdict, and the last one stands.
-    if (verdictInUse instanceof Disbelieved) this.current = undefined;
+    if (verdictInUse instanceof FrontProxyRejected) this.current = undefined;
     else if (!(verdictInUse instanceof Error)) this.current = verdictInUse;
     this.tried = true;
     onChange();
     return proven;
   }
 
-  async #ask(pair: KeyPair | undefined, signal: AbortSignal): Promise<Belief | Error> {
+  async #ask(pair: KeyPair | undefined, signal: AbortSignal): Promise<FrontProxyReview | Error> {
     const { upstream, clientOn, rules } = this.#options;
     const link = upstream.trialLink(pair);
     try {
-      return await checkBelief(clientOn(link), rules(), signal);
+      return await reviewFrontProxy(clientOn(link), rules(), signal);
     } catch (error) {
       return error as Error;
     } finally {

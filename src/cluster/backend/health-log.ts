@@ -1,17 +1,17 @@
-import { Trouble, type Logger } from '../../runtime/log.ts';
+import { ErrorLogger, type Logger } from '../../runtime/log.ts';
 
 /** An ordinary restart goes through several causes, none of them for this long. */
 const LASTING_MS = 15_000;
 
 /** Logs one server's outage once, and again only if another cause takes over and lasts. */
 export class HealthLog {
-  readonly #health: Trouble;
-  readonly #credentials: Trouble;
+  readonly #health: ErrorLogger;
+  readonly #credentials: ErrorLogger;
   #latest: { cause: string; since: number } | undefined;
 
   constructor(log: Logger) {
-    this.#health = new Trouble(log, 'apiserver is unhealthy', 'apiserver is healthy');
-    this.#credentials = new Trouble(
+    this.#health = new ErrorLogger(log, 'apiserver is unhealthy', 'apiserver is healthy');
+    this.#credentials = new ErrorLogger(
       log,
       "the apiserver rejects uvip's own credentials",
       "the apiserver accepts uvip's own credentials",

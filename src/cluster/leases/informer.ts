@@ -1,5 +1,5 @@
 import type { KubeClient } from '../../kube/client.ts';
-import { Mirror } from '../../kube/informer.ts';
+import { Informer } from '../../kube/informer.ts';
 import { errorMessage, type Logger } from '../../runtime/log.ts';
 import {
   IDENTITY_SELECTOR,
@@ -15,9 +15,9 @@ import {
 const MAX_COMPLAINTS = 100;
 
 /** Follows the apiservers' and the sidecars' Leases. */
-export class LeaseWatch {
-  readonly #identities: Mirror<Lease, ApiserverIdentity>;
-  readonly #records: Mirror<Lease, SidecarRecord>;
+export class LeaseInformer {
+  readonly #identities: Informer<Lease, ApiserverIdentity>;
+  readonly #records: Informer<Lease, SidecarRecord>;
   readonly #log: Logger;
   /** What was last logged about each garbled Lease, by name. */
   readonly #complaints = new Map<string, string>();
@@ -25,12 +25,12 @@ export class LeaseWatch {
   constructor(client: KubeClient, log: Logger, onChange: () => void) {
     this.#log = log;
     const common = { client, log, onChange, path: LEASES_PATH };
-    this.#identities = new Mirror({
+    this.#identities = new Informer({
       ...common,
       selectors: { labelSelector: IDENTITY_SELECTOR },
       project: readIdentityLease,
     });
-    this.#records = new Mirror({
+    this.#records = new Informer({
       ...common,
       selectors: { labelSelector: SIDECAR_SELECTOR },
       project: (lease) => this.#readRecord(lease),

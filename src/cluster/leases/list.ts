@@ -12,21 +12,21 @@ import {
 import type { KubeClient } from '../../kube/client.ts';
 import { errorMessage } from '../../runtime/log.ts';
 
-export interface Roster {
+export interface Leases {
   readonly identities: readonly ApiserverIdentity[];
   readonly sidecars: readonly SidecarRecord[];
   /** Sidecars' Leases that can't be read. */
   readonly garbled: readonly { readonly lease: string; readonly cause: string }[];
 }
 
-export async function readRoster(client: KubeClient, signal: AbortSignal): Promise<Roster> {
+export async function listLeases(client: KubeClient, signal: AbortSignal): Promise<Leases> {
   async function list(selector: string): Promise<Lease[]> {
     const path = `${LEASES_PATH}?labelSelector=${encodeURIComponent(selector)}`;
     return (await client.json<{ items: Lease[] | null }>({ path, signal })).items ?? [];
   }
   const identities = (await list(IDENTITY_SELECTOR)).map(readIdentityLease);
   const sidecars: SidecarRecord[] = [];
-  const garbled: Roster['garbled'][number][] = [];
+  const garbled: Leases['garbled'][number][] = [];
   for (const lease of await list(SIDECAR_SELECTOR)) {
     try {
       sidecars.push(readSidecarLease(lease));

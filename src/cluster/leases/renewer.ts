@@ -2,7 +2,7 @@ import { formatHostPort, type HostPort } from '../../http/address.ts';
 import { hasStatus, type KubeClient } from '../../kube/client.ts';
 import type { Catalog } from '../../routing/view.ts';
 import { Backoff, Waker } from '../../runtime/wait.ts';
-import { Trouble, type Logger } from '../../runtime/log.ts';
+import { ErrorLogger, type Logger } from '../../runtime/log.ts';
 import { LEASES_PATH, sidecarLeaseName, writeSidecarLease, type Lease, type SidecarRecord } from './format.ts';
 import { sameRelease } from '../peers/peer.ts';
 
@@ -22,11 +22,11 @@ const RENEW_MS = 10_000;
 const ANNOUNCE_MS = 2000;
 
 /** Renews this sidecar's Lease. It is left in place at shutdown: peers that start meanwhile need it most then. */
-export class OwnLease {
+export class LeaseRenewer {
   /** It has been written at least once, so peers can find this sidecar. */
   written = false;
   readonly #options: Options;
-  readonly #trouble: Trouble;
+  readonly #errorLog: ErrorLogger;
   readonly #waker = new Waker();
   #stored: SidecarRecord | undefined;
   #crdDigest: string | undefined;
@@ -37,7 +37,7 @@ export class OwnLease {
 
   constructor(options: Options) {
     this.#options = options;
-    this.#trouble = new Trouble(options.log, "cannot renew the sidecar's Lease", "renewed the sidecar's Lease");
+    this.#errorLog = new ErrorLogger(options.log, "cannot renew the sidecar's Lease", "renewed the sidecar's Lease");
   }
 
   /** Peers can know what the local apiserver serves, or there is no point in waiting for that. */
@@ -90,12 +90,12 @@ export class OwnLease {
       try {
         await this.#renew(catalog, signal);
         this.written = true;
-        this.#trouble.clear();
+        this.#errorLog.clear();
         failures = 0;
         backoff.reset();
       } catch (error) {
         conflict = hasStatus(error, 409);
-        if (++failures > 1 && !conflict && !signal.aborted && !client.inOutage?.()) this.#trouble.report(error);
+        if (++failures > 1 && !conflict && !signal.aborted && !client.inOutage?.()) this.#errorLog.report(error);
       }
       if (catalog === this.#catalog && !conflict) this.#announceBy = -Infinity;
       onChange();

@@ -22,7 +22,7 @@ export interface Contact {
  * Times are this process's own monotonic ones, taken when a change is seen. The times inside Leases are only compared
  * for equality, so no clock needs to be right. A Lease that is deleted or garbled erases nothing: only time does.
  */
-export class Member {
+export class Peer {
   readonly id: string;
   identity: ApiserverIdentity | undefined;
   record: SidecarRecord | undefined;

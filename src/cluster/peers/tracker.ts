@@ -2,14 +2,14 @@ import { formatHostPort, type HostPort } from '../../http/address.ts';
 import type { Catalog, Server } from '../../routing/view.ts';
 import type { Logger } from '../../runtime/log.ts';
 import type { ApiserverIdentity, SidecarRecord } from '../leases/format.ts';
-import { Member } from './peer.ts';
-import type { Monitor } from '../backend/backend.ts';
+import { Peer } from './peer.ts';
+import type { Backend } from '../backend/backend.ts';
 
 interface Options {
   readonly memoryMs: number;
   readonly log: Logger;
-  /** Makes and starts a monitor, which runs until `signal` aborts. */
-  readonly startMonitor: (id: string, address: HostPort, signal: AbortSignal) => Monitor;
+  /** Makes and starts a backend, which runs until `signal` aborts. */
+  readonly startBackend: (id: string, address: HostPort, signal: AbortSignal) => Backend;
 }
 
 /** What the Leases of the other apiservers say now. */
@@ -27,11 +27,11 @@ export interface PeerSummary {
   readonly departed: string[];
 }
 
-/** The other apiservers, with a monitor for each that has a sidecar. */
-export class Peers {
+/** The other apiservers, with a backend for each that has a sidecar. */
+export class PeerTracker {
   readonly #options: Options;
-  readonly #members = new Map<string, Member>();
-  readonly #monitors = new Map<string, { monitor: Monitor; stop: AbortController }>();
+  readonly #peers = new Map<string, Peer>();
+  readonly #backends = new Map<string, { backend: Backend; stop: AbortController }>();
   readonly #standing = new Map<string, string>();
   #blindSince: number | undefined;
 
@@ -39,40 +39,40 @@ export class Peers {
     this.#options = options;
   }
 
-  monitor(id: string): Monitor | undefined {
-    return this.#monitors.get(id)?.monitor;
+  backend(id: string): Backend | undefined {
+    return this.#backends.get(id)?.backend;
   }
 
-  monitors(): Monitor[] {
-    return [...this.#monitors.values()].map(({ monitor }) => monitor);
+  backends(): Backend[] {
+    return [...this.#backends.values()].map(({ backend }) => backend);
   }
 
   stop(): void {
-    for (const id of this.#monitors.keys()) this.#stopMonitor(id);
+    for (const id of this.#backends.keys()) this.#stopBackend(id);
   }
 
   update({ identities, records, trustworthy }: PeerLeases, now: number): PeerSummary {
     if (this.#blindSince !== undefined) {
-      for (const member of this.#members.values()) member.excuse(now - this.#blindSince, now);
+      for (const peer of this.#peers.values()) peer.excuse(now - this.#blindSince, now);
     }
     this.#blindSince = trustworthy ? undefined : now;
     for (const id of [...identities.keys(), ...records.keys()]) {
-      if (!this.#members.has(id)) this.#members.set(id, new Member(id, this.#options.memoryMs, now));
+      if (!this.#peers.has(id)) this.#peers.set(id, new Peer(id, this.#options.memoryMs, now));
     }
 
     const summary = { servers: [] as PeerSummary['servers'], anyUnread: false, departed: [] as string[] };
-    for (const [id, member] of this.#members) {
-      this.#observe(member, identities.get(id), records.get(id), now);
-      const hasSidecar = member.hasSidecar(now);
-      this.#keepMonitor(id, hasSidecar ? member.record?.address : undefined);
-      this.#report(member, now);
+    for (const [id, peer] of this.#peers) {
+      this.#observe(peer, identities.get(id), records.get(id), now);
+      const hasSidecar = peer.hasSidecar(now);
+      this.#keepBackend(id, hasSidecar ? peer.record?.address : undefined);
+      this.#report(peer, now);
 
-      if (member.remembered(now)) {
+      if (peer.remembered(now)) {
         // It still serves what it did when its sidecar went, and a 404 for that would be false.
-        const catalog = hasSidecar || records.has(id) ? member.catalog : undefined;
-        summary.servers.push(this.#describe(member, catalog, now));
-        summary.anyUnread ||= member.unread(now);
-        if (records.has(id) && !hasSidecar && !catalog && !member.unread(now)) summary.departed.push(id);
+        const catalog = hasSidecar || records.has(id) ? peer.catalog : undefined;
+        summary.servers.push(this.#describe(peer, catalog, now));
+        summary.anyUnread ||= peer.unread(now);
+        if (records.has(id) && !hasSidecar && !catalog && !peer.unread(now)) summary.departed.push(id);
       } else if (!identities.has(id) && !hasSidecar) {
         if (records.has(id)) summary.departed.push(id);
         else this.#drop(id);
@@ -81,70 +81,65 @@ export class Peers {
     return summary;
   }
 
-  #observe(
-    member: Member,
-    identity: ApiserverIdentity | undefined,
-    record: SidecarRecord | undefined,
-    now: number,
-  ): void {
-    const monitor = this.monitor(member.id);
+  #observe(peer: Peer, identity: ApiserverIdentity | undefined, record: SidecarRecord | undefined, now: number): void {
+    const backend = this.backend(peer.id);
     // A starting apiserver renews its Lease before it is ready, which is the time to find out.
-    if (identity && identity.renewTime !== member.identity?.renewTime) monitor?.suspect();
-    const changed = record !== undefined && member.sawRecord(record, now);
-    const restarted = identity !== undefined && member.sawIdentity(identity, now);
-    if (changed || restarted) monitor?.restarted();
-    member.sawContact(
+    if (identity && identity.renewTime !== peer.identity?.renewTime) backend?.suspect();
+    const changed = record !== undefined && peer.sawRecord(record, now);
+    const restarted = identity !== undefined && peer.sawIdentity(identity, now);
+    if (changed || restarted) backend?.restarted();
+    peer.sawContact(
       {
-        answers: monitor?.state === 'ready' || monitor?.state === 'unready',
-        catalog: monitor?.catalog.reading?.catalog,
-        fresh: monitor?.catalog.fresh ?? false,
-        beingRead: monitor?.state === 'ready' && monitor.catalog.doubted,
+        answers: backend?.state === 'ready' || backend?.state === 'unready',
+        catalog: backend?.catalog.reading?.catalog,
+        fresh: backend?.catalog.fresh ?? false,
+        beingRead: backend?.state === 'ready' && backend.catalog.doubted,
       },
       now,
     );
   }
 
-  #describe(member: Member, catalog: Catalog | undefined, now: number): Omit<Server, 'storedKeys'> {
-    const monitor = this.monitor(member.id);
+  #describe(peer: Peer, catalog: Catalog | undefined, now: number): Omit<Server, 'storedKeys'> {
+    const backend = this.backend(peer.id);
     return {
-      id: member.id,
-      hostname: member.identity?.hostname || (member.record?.hostname ?? ''),
+      id: peer.id,
+      hostname: peer.identity?.hostname || (peer.record?.hostname ?? ''),
       local: false,
-      hasSidecar: member.hasSidecar(now),
-      running: member.running(now),
-      healthy: monitor?.healthy ?? false,
-      takesOurWord: monitor?.belief.current !== undefined,
+      hasSidecar: peer.hasSidecar(now),
+      running: peer.running(now),
+      healthy: backend?.healthy ?? false,
+      takesOurWord: backend?.frontProxy.current !== undefined,
       catalog,
     };
   }
 
-  #keepMonitor(id: string, address: HostPort | undefined): void {
-    const current = this.monitor(id);
+  #keepBackend(id: string, address: HostPort | undefined): void {
+    const current = this.backend(id);
     const moved = !current?.address || !address || formatHostPort(current.address) !== formatHostPort(address);
     // A sidecar that answers where it was hasn't moved, whatever someone has written in its Lease.
     if (!moved || (address && current?.healthy)) return;
-    this.#stopMonitor(id);
+    this.#stopBackend(id);
     if (!address) return;
     const stop = new AbortController();
-    this.#monitors.set(id, { monitor: this.#options.startMonitor(id, address, stop.signal), stop });
+    this.#backends.set(id, { backend: this.#options.startBackend(id, address, stop.signal), stop });
   }
 
-  #stopMonitor(id: string): void {
-    this.#monitors.get(id)?.stop.abort();
-    this.#monitors.delete(id);
+  #stopBackend(id: string): void {
+    this.#backends.get(id)?.stop.abort();
+    this.#backends.delete(id);
   }
 
   #drop(id: string): void {
-    this.#members.delete(id);
+    this.#peers.delete(id);
     this.#standing.delete(id);
   }
 
-  #report(member: Member, now: number): void {
-    const bare = !member.hasSidecar(now) && member.running(now) && !member.unread(now);
-    const standing = bare ? 'bare' : member.remembered(now) ? 'known' : 'forgotten';
-    if (standing === this.#standing.get(member.id)) return;
-    this.#standing.set(member.id, standing);
-    const fields = { peer: member.id, hostname: member.identity?.hostname };
+  #report(peer: Peer, now: number): void {
+    const bare = !peer.hasSidecar(now) && peer.running(now) && !peer.unread(now);
+    const standing = bare ? 'bare' : peer.remembered(now) ? 'known' : 'forgotten';
+    if (standing === this.#standing.get(peer.id)) return;
+    this.#standing.set(peer.id, standing);
+    const fields = { peer: peer.id, hostname: peer.identity?.hostname };
     if (standing === 'bare') this.#options.log.warn(fields, 'apiserver has no sidecar and gets no traffic');
     if (standing === 'forgotten') this.#options.log.info(fields, 'forgot an apiserver that has been down too long');
   }

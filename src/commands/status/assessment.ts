@@ -10,8 +10,8 @@ import {
   type Disagreement,
   type PartlyServed,
 } from './differences.ts';
-import { standpoints } from './sidecar-views.ts';
-import { ownSighting, type Finding } from './node-status.ts';
+import { sidecarViews } from './sidecar-views.ts';
+import { ownPeerStatus, type NodeStatus } from './node-status.ts';
 
 export interface ServerStatus {
   readonly hostname: string;
@@ -45,14 +45,14 @@ export interface Assessment {
 }
 
 export function assess(
-  findings: readonly Finding[],
+  nodes: readonly NodeStatus[],
   { items, unknown }: StorageVersions,
   expected?: number,
 ): Assessment {
-  const all = standpoints(findings, items);
-  const alive = living(findings);
-  const members = unreplaced(findings, expected);
-  const problems = members.flatMap((finding) => problemsOf(finding, members));
+  const all = sidecarViews(nodes, items);
+  const alive = living(nodes);
+  const members = unreplaced(nodes, expected);
+  const problems = members.flatMap((node) => problemsOf(node, members));
   if (members.length === 0) problems.push('kube-system has no Lease of any apiserver');
   if (members.length === 1) problems.push('there is only one apiserver');
   if (expected !== undefined && alive.length < expected) {
@@ -61,44 +61,44 @@ export function assess(
   return {
     safe: problems.length === 0,
     problems,
-    apiservers: findings.map((finding) => {
-      const { hostname, id, record, report } = finding;
+    apiservers: nodes.map((node) => {
+      const { hostname, id, record, report } = node;
       return {
         hostname,
         id,
         version: record?.catalog ? formatVersion(record.catalog.version) : null,
         gitVersion: record?.catalog?.gitVersion ?? null,
-        health: members.includes(finding) ? healthOf(finding) : 'replaced',
-        sidecar: sidecarOf(finding),
+        health: members.includes(node) ? healthOf(node) : 'replaced',
+        sidecar: sidecarOf(node),
         address: record ? formatHostPort(record.address) : null,
         updateRouting: report?.updateRouting ?? null,
-        unavailableWhileDown: unavailableWithout(id, findings, all),
+        unavailableWhileDown: unavailableWithout(id, nodes, all),
       };
     }),
     partlyServed: partlyServed(members),
-    storageVersions: { unknown, disagreeing: disagreements(items, findings) },
+    storageVersions: { unknown, disagreeing: disagreements(items, nodes) },
   };
 }
 
 /** `expected` is how many apiservers the operator says there should be. Leases alone can't tell lost from replaced. */
-export function unreplaced(findings: readonly Finding[], expected: number | undefined): readonly Finding[] {
-  const alive = living(findings);
-  return expected !== undefined && alive.length >= expected ? alive : findings;
+export function unreplaced(nodes: readonly NodeStatus[], expected: number | undefined): readonly NodeStatus[] {
+  const alive = living(nodes);
+  return expected !== undefined && alive.length >= expected ? alive : nodes;
 }
 
-function living(findings: readonly Finding[]): Finding[] {
-  const inUse = findings.flatMap(({ report }) => report?.servers ?? []).filter(({ healthy }) => healthy);
-  return findings.filter(({ id, renewed, report }) => renewed || report || inUse.some((server) => server.id === id));
+function living(nodes: readonly NodeStatus[]): NodeStatus[] {
+  const inUse = nodes.flatMap(({ report }) => report?.servers ?? []).filter(({ healthy }) => healthy);
+  return nodes.filter(({ id, renewed, report }) => renewed || report || inUse.some((server) => server.id === id));
 }
 
-function healthOf(finding: Finding): ServerStatus['health'] {
-  const own = ownSighting(finding);
+function healthOf(node: NodeStatus): ServerStatus['health'] {
+  const own = ownPeerStatus(node);
   if (own && !own.healthy) return own.running ? 'unready' : 'down';
-  if (!finding.renewed) return 'silent';
+  if (!node.renewed) return 'silent';
   return own ? 'healthy' : 'running';
 }
 
-export function sidecarOf({ record, garbled, report }: Finding): ServerStatus['sidecar'] {
+export function sidecarOf({ record, garbled, report }: NodeStatus): ServerStatus['sidecar'] {
   if (garbled !== undefined) return 'garbled';
   if (!record) return 'none';
   if (!report) return 'silent';
@@ -106,43 +106,43 @@ export function sidecarOf({ record, garbled, report }: Finding): ServerStatus['s
 }
 
 /** Its own faults; failing those, what only other sidecars can see. */
-function problemsOf(finding: Finding, findings: readonly Finding[]): string[] {
-  const own = [apiserverProblem(finding), sidecarProblem(finding)].filter((problem) => problem !== undefined);
-  const problems = own.length > 0 ? own : findings.flatMap((observer) => objection(observer, finding) ?? []);
-  return problems.map((problem) => `${finding.hostname}: ${problem}`);
+function problemsOf(node: NodeStatus, nodes: readonly NodeStatus[]): string[] {
+  const own = [apiserverProblem(node), sidecarProblem(node)].filter((problem) => problem !== undefined);
+  const problems = own.length > 0 ? own : nodes.flatMap((observer) => objection(observer, node) ?? []);
+  return problems.map((problem) => `${node.hostname}: ${problem}`);
 }
 
-function apiserverProblem(finding: Finding): string | undefined {
-  const health = healthOf(finding);
+function apiserverProblem(node: NodeStatus): string | undefined {
+  const health = healthOf(node);
   if (health === 'down') return 'the apiserver is down';
   if (health === 'unready') return "the apiserver isn't ready";
   if (health !== 'silent') return undefined;
-  if (finding.identity) return `the apiserver was not seen to renew its Lease, ${finding.id}`;
-  if (!finding.report) return 'the apiserver has no Lease';
+  if (node.identity) return `the apiserver was not seen to renew its Lease, ${node.id}`;
+  if (!node.report) return 'the apiserver has no Lease';
   return "no apiserver's Lease goes with this hostname: check the sidecar's --hostname-override";
 }
 
-function sidecarProblem(finding: Finding): string | undefined {
-  const lease = sidecarLeaseName(finding.id);
-  switch (sidecarOf(finding)) {
+function sidecarProblem(node: NodeStatus): string | undefined {
+  const lease = sidecarLeaseName(node.id);
+  switch (sidecarOf(node)) {
     case 'none':
       return 'it has no sidecar, so its clients are not protected';
     case 'garbled':
-      return `the sidecar's Lease, ${lease}, is garbled: ${finding.garbled}`;
+      return `the sidecar's Lease, ${lease}, is garbled: ${node.garbled}`;
     case 'silent':
       return `the sidecar was not seen to renew its Lease, ${lease}`;
     case 'unready':
-      return `the sidecar isn't ready: ${finding.report?.obstacle}`;
+      return `the sidecar isn't ready: ${node.report?.obstacle}`;
     case 'ready':
-      return ownSighting(finding) ? undefined : "the sidecar's report leaves out its own apiserver";
+      return ownPeerStatus(node) ? undefined : "the sidecar's report leaves out its own apiserver";
   }
 }
 
 /** A server that one sidecar can't use is no fallback for that sidecar's clients. */
-function objection({ hostname, report }: Finding, { id }: Finding): string | undefined {
+function objection({ hostname, report }: NodeStatus, { id }: NodeStatus): string | undefined {
   if (!report) return undefined;
-  const sighting = report.servers.find((server) => server.id === id);
-  if (!sighting?.healthy) return `the sidecar of ${hostname} doesn't see it as healthy`;
-  if (!sighting.takesOurWord) return `it doesn't accept the front-proxy pair of the sidecar of ${hostname}`;
+  const peerStatus = report.servers.find((server) => server.id === id);
+  if (!peerStatus?.healthy) return `the sidecar of ${hostname} doesn't see it as healthy`;
+  if (!peerStatus.takesOurWord) return `it doesn't accept the front-proxy pair of the sidecar of ${hostname}`;
   return undefined;
 }

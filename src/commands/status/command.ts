@@ -6,8 +6,8 @@ import { STORAGE_VERSIONS_PATH, type StorageVersion } from '../../kube/storage-v
 import { clientVersion, parseVersion, type ClientVersion } from '../../routing/version.ts';
 import { assess, unreplaced, type StorageVersions } from './assessment.ts';
 import { explain } from './explanation.ts';
-import { readRoster } from '../../cluster/leases/list.ts';
-import { standpoints } from './sidecar-views.ts';
+import { listLeases } from '../../cluster/leases/list.ts';
+import { sidecarViews } from './sidecar-views.ts';
 import { survey, withRetries } from './node-status.ts';
 import { printable, printableJson } from '../terminal.ts';
 import { assessmentText, explanationText } from './text.ts';
@@ -85,15 +85,15 @@ async function answer(
   // These come first, so that what is said about health is as recent as it can be.
   const storageVersions = await listStorageVersions(client, signal);
   const reading = values.route ? await withRetries(() => readServer(client, undefined, signal), signal) : undefined;
-  const findings = await survey(() => readRoster(client, signal), values.timeout, signal);
+  const nodes = await survey(() => listLeases(client, signal), values.timeout, signal);
 
   if (!reading) {
-    const data = assess(findings, storageVersions, values.apiservers);
+    const data = assess(nodes, storageVersions, values.apiservers);
     return { yes: data.safe, data, text: assessmentText(data) };
   }
   const question = { method: method.toUpperCase(), target, client: values['client-version'] };
-  const all = standpoints(findings, storageVersions.items, reading.sharedKeys);
-  const data = explain(question, unreplaced(findings, values.apiservers), all);
+  const all = sidecarViews(nodes, storageVersions.items, reading.sharedKeys);
+  const data = explain(question, unreplaced(nodes, values.apiservers), all);
   const yes = data.routes.length > 0 && data.routes.every(({ to }) => to.length > 0);
   return { yes, data, text: explanationText(data) };
 }

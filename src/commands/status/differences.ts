@@ -1,8 +1,8 @@
 /** Where the apiservers differ: in what they serve, and in how they store it. */
 import { Refusal } from '../../kube/status.ts';
 import { belongsToCrd, type StorageVersion } from '../../kube/storage-version.ts';
-import { ask, without, type Standpoint } from './sidecar-views.ts';
-import type { Finding } from './node-status.ts';
+import { ask, without, type SidecarView } from './sidecar-views.ts';
+import type { NodeStatus } from './node-status.ts';
 
 export interface PartlyServed {
   /** Such as `apps/v1/deployments` or `v1/pods/resize`. */
@@ -18,8 +18,8 @@ export interface Disagreement {
 }
 
 /** Among the servers whose resources are known. A subresource is listed only if it differs from its resource. */
-export function partlyServed(findings: readonly Finding[]): PartlyServed[] {
-  const known = findings.filter(({ record }) => record?.catalog);
+export function partlyServed(nodes: readonly NodeStatus[]): PartlyServed[] {
+  const known = nodes.filter(({ record }) => record?.catalog);
   const servedBy = (key: string) =>
     known.filter(({ record }) => record?.catalog?.keys.has(key)).map(({ hostname }) => hostname);
   const followsParent = (key: string) =>
@@ -30,16 +30,16 @@ export function partlyServed(findings: readonly Finding[]): PartlyServed[] {
 }
 
 /** The built-in resources that some sidecar would refuse with this server down. */
-export function unavailableWithout(id: string, findings: readonly Finding[], all: readonly Standpoint[]): string[] {
-  const after = all.map((standpoint) => without(standpoint, id));
+export function unavailableWithout(id: string, nodes: readonly NodeStatus[], all: readonly SidecarView[]): string[] {
+  const after = all.map((sidecarView) => without(sidecarView, id));
   const isRefused = (key: string) =>
-    after.some((standpoint) => ask(standpoint, { method: 'GET', target: pathOf(key) }) instanceof Refusal);
-  const refused = new Set(builtInKeys(findings).filter(isRefused));
+    after.some((sidecarView) => ask(sidecarView, { method: 'GET', target: pathOf(key) }) instanceof Refusal);
+  const refused = new Set(builtInKeys(nodes).filter(isRefused));
   return [...refused].filter((key) => parentOf(key) === key || !refused.has(parentOf(key))).map(displayName);
 }
 
-export function disagreements(objects: readonly StorageVersion[], findings: readonly Finding[]): Disagreement[] {
-  const hostnames = new Map(findings.map(({ id, hostname }) => [id, hostname]));
+export function disagreements(objects: readonly StorageVersion[], nodes: readonly NodeStatus[]): Disagreement[] {
+  const hostnames = new Map(nodes.map(({ id, hostname }) => [id, hostname]));
   return objects
     .map((object) => ({
       name: object.metadata.name ?? '',
@@ -54,8 +54,8 @@ export function disagreements(objects: readonly StorageVersion[], findings: read
     .filter(({ encodings }) => new Set(encodings.map(({ version }) => version)).size > 1);
 }
 
-function builtInKeys(findings: readonly Finding[]): string[] {
-  return [...new Set(findings.flatMap(({ record }) => [...(record?.catalog?.keys ?? [])]))].sort();
+function builtInKeys(nodes: readonly NodeStatus[]): string[] {
+  return [...new Set(nodes.flatMap(({ record }) => [...(record?.catalog?.keys ?? [])]))].sort();
 }
 
 function parentOf(key: string): string {

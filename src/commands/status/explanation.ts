@@ -3,8 +3,8 @@ import { Refusal } from '../../kube/status.ts';
 import { REASONS } from '../../routing/route.ts';
 import { formatVersion } from '../../routing/version.ts';
 import { sidecarOf } from './assessment.ts';
-import { ask, type Question, type Standpoint } from './sidecar-views.ts';
-import type { Finding } from './node-status.ts';
+import { ask, type Question, type SidecarView } from './sidecar-views.ts';
+import type { NodeStatus } from './node-status.ts';
 
 export interface Answer {
   /** The node at which the request arrives. */
@@ -27,11 +27,11 @@ export interface Explanation {
   readonly routes: readonly Answer[];
 }
 
-export function explain(question: Question, findings: readonly Finding[], all: readonly Standpoint[]): Explanation {
-  const routes = findings.map((finding) => {
-    const standpoint = all.find(({ view }) => view.local.id === finding.id);
-    const blank = { through: finding.hostname, to: [], refused: null, warning: null };
-    return { ...blank, ...(standpoint ? decision(standpoint, question) : withoutReport(finding)) };
+export function explain(question: Question, nodes: readonly NodeStatus[], all: readonly SidecarView[]): Explanation {
+  const routes = nodes.map((node) => {
+    const sidecarView = all.find(({ view }) => view.local.id === node.id);
+    const blank = { through: node.hostname, to: [], refused: null, warning: null };
+    return { ...blank, ...(sidecarView ? decision(sidecarView, question) : withoutReport(node)) };
   });
   const { method, target, client } = question;
   return { method, path: target, clientVersion: client ? formatVersion(client) : null, routes };
@@ -39,16 +39,16 @@ export function explain(question: Question, findings: readonly Finding[], all: r
 
 type Decision = Partial<Answer> & Pick<Answer, 'reason' | 'why'>;
 
-function decision(standpoint: Standpoint, question: Question): Decision {
-  const routes = ask(standpoint, question);
+function decision(sidecarView: SidecarView, question: Question): Decision {
+  const routes = ask(sidecarView, question);
   if (routes instanceof Refusal) return { refused: routes.status, reason: routes.reason, why: routes.message };
   // Routes that take turns differ only in their server.
   const { reason = 'local', warning = null } = routes[0] ?? {};
   return { to: routes.map(({ server }) => server.hostname).sort(), reason, why: REASONS[reason], warning };
 }
 
-function withoutReport(finding: Finding): Decision {
-  if (sidecarOf(finding) !== 'none') return { reason: 'no-report', why: 'its sidecar has not reported' };
-  const to = finding.renewed ? [finding.hostname] : [];
+function withoutReport(node: NodeStatus): Decision {
+  if (sidecarOf(node) !== 'none') return { reason: 'no-report', why: 'its sidecar has not reported' };
+  const to = node.renewed ? [node.hostname] : [];
   return { to, reason: 'no-sidecar', why: 'it has no sidecar, so nothing is routed' };
 }

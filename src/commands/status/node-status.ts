@@ -7,14 +7,14 @@ import { RUNNING_MS } from '../../cluster/peers/peer.ts';
 import { parseReport, type Report } from '../../cluster/leases/report.ts';
 import { hasStatus } from '../../kube/client.ts';
 import { sleep } from '../../runtime/wait.ts';
-import type { Roster } from '../../cluster/leases/list.ts';
+import type { Leases } from '../../cluster/leases/list.ts';
 
 const POLL_MS = 500;
 /** A balancer may hand out a server that has just gone. */
 const TRIES = 3;
 
 /** One apiserver and its sidecar. */
-export interface Finding {
+export interface NodeStatus {
   readonly id: string;
   readonly hostname: string;
   readonly identity: ApiserverIdentity | undefined;
@@ -33,12 +33,12 @@ export class Survey {
   readonly #renewals = new Map<string, { renewTime: string; seenAt: number }>();
   #isFirstLook = true;
 
-  /** Takes rosters one after another. A server whose Leases vanish meanwhile stays in the result. */
-  look({ identities, sidecars, garbled }: Roster, now: number): Finding[] {
+  /** Takes leases one after another. A server whose Leases vanish meanwhile stays in the result. */
+  look({ identities, sidecars, garbled }: Leases, now: number): NodeStatus[] {
     for (const { id, hostname } of [...sidecars, ...identities]) {
       this.#hostnames.set(id, hostname || (this.#hostnames.get(id) ?? id));
     }
-    const findings = [...this.#hostnames].map(([id, hostname]) => {
+    const nodes = [...this.#hostnames].map(([id, hostname]) => {
       const identity = identities.find((candidate) => candidate.id === id);
       const record = sidecars.find((candidate) => candidate.id === id);
       const reported = record !== undefined && this.#isFresh(sidecarLeaseName(id), record.renewTime, now);
@@ -55,7 +55,7 @@ export class Survey {
       };
     });
     this.#isFirstLook = false;
-    return findings.sort((a, b) => a.hostname.localeCompare(b.hostname, 'en', { numeric: true }));
+    return nodes.sort((a, b) => a.hostname.localeCompare(b.hostname, 'en', { numeric: true }));
   }
 
   #isFresh(lease: string, renewTime: string, now: number): boolean {
@@ -69,27 +69,31 @@ export class Survey {
 }
 
 /** What a server's own sidecar says of it. */
-export function ownSighting({ id, report }: Finding) {
+export function ownPeerStatus({ id, report }: NodeStatus) {
   return report?.servers.find((server) => server.id === id);
 }
 
 /** Waiting longer would tell nothing more about it. */
-export function isSettled(finding: Finding): boolean {
+export function isSettled(node: NodeStatus): boolean {
   // A running sidecar soon repairs a Lease that is garbled.
-  if (!finding.report && (finding.record || finding.garbled)) return false;
-  return finding.renewed || ownSighting(finding)?.healthy === false;
+  if (!node.report && (node.record || node.garbled)) return false;
+  return node.renewed || ownPeerStatus(node)?.healthy === false;
 }
 
 /** Looks until every server is settled, or `timeoutMs` have passed since the first look. */
-export async function survey(read: () => Promise<Roster>, timeoutMs: number, signal: AbortSignal): Promise<Finding[]> {
+export async function survey(
+  read: () => Promise<Leases>,
+  timeoutMs: number,
+  signal: AbortSignal,
+): Promise<NodeStatus[]> {
   const state = new Survey();
   let deadline: number | undefined;
   for (;;) {
-    const roster = await withRetries(read, signal);
+    const leases = await withRetries(read, signal);
     const now = performance.now();
     deadline ??= now + timeoutMs;
-    const findings = state.look(roster, now);
-    if (findings.every(isSettled) || now >= deadline) return findings;
+    const nodes = state.look(leases, now);
+    if (nodes.every(isSettled) || now >= deadline) return nodes;
     await sleep(Math.min(POLL_MS, deadline - now), signal);
     if (signal.aborted) throw new Error('interrupted');
   }

@@ -8,9 +8,9 @@ import type { StorageVersion } from '../../kube/storage-version.ts';
 import { route, type Route, type RouteOptions } from '../../routing/route.ts';
 import type { ClientVersion } from '../../routing/version.ts';
 import type { Server, View } from '../../routing/view.ts';
-import type { Finding } from './node-status.ts';
+import type { NodeStatus } from './node-status.ts';
 
-export interface Standpoint {
+export interface SidecarView {
   readonly view: View;
   readonly updateRouting: RouteOptions['updateRouting'];
 }
@@ -25,23 +25,23 @@ export interface Question {
 const NO_KEYS: ReadonlySet<string> = new Set();
 
 /** One for each sidecar that has reported. */
-export function standpoints(
-  findings: readonly Finding[],
+export function sidecarViews(
+  nodes: readonly NodeStatus[],
   storageVersions: readonly StorageVersion[],
   sharedKeys = NO_KEYS,
-): Standpoint[] {
+): SidecarView[] {
   const storedKeys = storedKeysByServer(storageVersions);
-  return findings.flatMap(({ id, report }) => {
+  return nodes.flatMap(({ id, report }) => {
     if (!report) return [];
-    const servers = report.servers.map((sighting): Server => {
-      const finding = findings.find((candidate) => candidate.id === sighting.id);
-      const catalog = finding?.record?.catalog;
+    const servers = report.servers.map((peerStatus): Server => {
+      const node = nodes.find((candidate) => candidate.id === peerStatus.id);
+      const catalog = node?.record?.catalog;
       // What a sidecar wrote before it was removed counts only if no StorageVersion knows better.
-      const stored = catalog && sighting.hasSidecar ? undefined : storedKeys.get(sighting.id);
+      const stored = catalog && peerStatus.hasSidecar ? undefined : storedKeys.get(peerStatus.id);
       return {
-        ...sighting,
-        hostname: finding?.hostname ?? sighting.id,
-        local: sighting.id === id,
+        ...peerStatus,
+        hostname: node?.hostname ?? peerStatus.id,
+        local: peerStatus.id === id,
         catalog: stored ? undefined : catalog,
         storedKeys: stored ?? NO_KEYS,
       };
@@ -55,7 +55,7 @@ export function standpoints(
 }
 
 /** Every route that the request could take, since equal peers take turns. The caller has a client certificate. */
-export function ask({ view, updateRouting }: Standpoint, { method, target, client }: Question): Route[] | Refusal {
+export function ask({ view, updateRouting }: SidecarView, { method, target, client }: Question): Route[] | Refusal {
   const info = classify(method, target);
   const document = (method === 'GET' || method === 'HEAD') && !info.isResource ? discoveryDocument(info) : undefined;
   const sources = document && serversFor(document, view);
@@ -69,8 +69,8 @@ export function ask({ view, updateRouting }: Standpoint, { method, target, clien
   }
 }
 
-/** The same standpoint once it has noticed that a server is down. */
-export function without({ view, updateRouting }: Standpoint, id: string): Standpoint {
+/** The same sidecarView once it has noticed that a server is down. */
+export function without({ view, updateRouting }: SidecarView, id: string): SidecarView {
   const servers = view.servers.map((server) => (server.id === id ? { ...server, healthy: false } : server));
   return { view: { ...view, servers, local: servers.find((server) => server.local) ?? view.local }, updateRouting };
 }

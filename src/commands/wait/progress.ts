@@ -4,7 +4,7 @@ import type { ApiserverIdentity, SidecarRecord } from '../../cluster/leases/form
 import { RUNNING_MS } from '../../cluster/peers/peer.ts';
 import { parseReply, type KubeClient } from '../../kube/client.ts';
 import { STORAGE_VERSIONS_PATH, type StorageVersion } from '../../kube/storage-version.ts';
-import { readRoster } from '../../cluster/leases/list.ts';
+import { listLeases } from '../../cluster/leases/list.ts';
 import { CRDS_PATH, projectCrd, type Crd } from '../../crd/crd.ts';
 import {
   encodingVersion,
@@ -32,7 +32,7 @@ export interface Progress {
 
 export async function readSnapshot(client: KubeClient, name: string, signal: AbortSignal): Promise<Snapshot> {
   const crd = projectCrd(await client.json<V1CustomResourceDefinition>({ path: `${CRDS_PATH}/${name}`, signal }));
-  const { identities, sidecars } = await readRoster(client, signal);
+  const { identities, sidecars } = await listLeases(client, signal);
 
   const request = { path: `${STORAGE_VERSIONS_PATH}/${storageVersionName(crd)}`, signal };
   const reply = await client.send(request);

@@ -18,7 +18,7 @@ const PROBLEMS = new Map<string, string>([
   ['forbidden', 'has a sidecar that may not read CRDs'],
 ]);
 
-export interface RollCallOptions {
+export interface BarrierClientOptions {
   readonly cluster: GateCluster;
   readonly log: Logger;
   readonly metrics: GateMetrics;
@@ -27,10 +27,10 @@ export interface RollCallOptions {
 }
 
 /** Puts a question to every sidecar, this one too. Nothing here throws: the change goes through whatever they say. */
-export class RollCall {
-  readonly #options: RollCallOptions;
+export class BarrierClient {
+  readonly #options: BarrierClientOptions;
 
-  constructor(options: RollCallOptions) {
+  constructor(options: BarrierClientOptions) {
     this.#options = options;
   }
 

@@ -7,10 +7,10 @@ import { warningValue } from '../../kube/status.ts';
 import type { Logger } from '../../runtime/log.ts';
 import { hasReached, isGatedName, projectCrd, type Crd } from '../crd.ts';
 import { nameInReply } from './created-name.ts';
-import { LINGER_MS, mayStillLand, type Gates } from '../gate/table.ts';
+import { LINGER_MS, mayStillLand, type GateTable } from '../gate/table.ts';
 import type { CrdChange } from '../ports.ts';
 import type { HoldList } from './protocol.ts';
-import type { RollCall } from './client.ts';
+import type { BarrierClient } from './client.ts';
 
 const RENEW_MS = 1000;
 /** The apiserver gives a write 34 s. One that takes longer is stuck, and must not keep every gate shut. */
@@ -18,8 +18,8 @@ const LONGEST_WRITE_MS = 40_000;
 const WATCH_LAG_MS = 1000;
 
 export interface BarrierOptions {
-  readonly gates: Gates;
-  readonly rollCall: RollCall;
+  readonly gates: GateTable;
+  readonly barrierClient: BarrierClient;
   readonly log: Logger;
   readonly timeoutMs: number;
   readonly signal: AbortSignal;
@@ -108,22 +108,22 @@ export class Barrier {
   }
 
   async #sendHeld(name: string, change: CrdChange): Promise<Sent> {
-    const { rollCall, timeoutMs } = this.#options;
+    const { barrierClient, timeoutMs } = this.#options;
     const hold = { crd: name, id: randomUUID() };
     const started = performance.now();
     const renewal = setInterval(() => {
       if (performance.now() - started > timeoutMs + LONGEST_WRITE_MS) release();
-      else rollCall.tell('hold', hold);
+      else barrierClient.tell('hold', hold);
     }, RENEW_MS).unref();
     const release = () => {
       clearInterval(renewal);
-      if (this.#holds.delete(hold)) rollCall.tell('release', hold);
+      if (this.#holds.delete(hold)) barrierClient.tell('release', hold);
     };
     this.#holds.add(hold);
 
     let uncertain = true;
     try {
-      const problems = await rollCall.ask('hold', hold, timeoutMs);
+      const problems = await barrierClient.ask('hold', hold, timeoutMs);
       const waitedMs = performance.now() - started;
       const reply = await change.send();
       uncertain = mayStillLand(reply);
@@ -135,12 +135,12 @@ export class Barrier {
   }
 
   async #settle(name: string, sent: Sent, sinceGeneration: number | undefined): Promise<Reply> {
-    const { rollCall, timeoutMs } = this.#options;
+    const { barrierClient, timeoutMs } = this.#options;
     const { reply, problems = [], waitedMs = 0 } = sent;
     if (reply.status >= 300) return reply;
     // Both phases share the time, but one slow sidecar must not leave the others with none.
     const remainingMs = Math.max(timeoutMs - waitedMs, timeoutMs / 4);
-    const late = await rollCall.ask('settle', { crd: name, sinceGeneration }, remainingMs);
+    const late = await barrierClient.ask('settle', { crd: name, sinceGeneration }, remainingMs);
     return this.#conclude(name, reply, [...new Set([...problems, ...late])]);
   }
 

@@ -1,7 +1,7 @@
 import { Backoff, sleep } from '../../runtime/wait.ts';
 import type { Logger } from '../../runtime/log.ts';
 import { hasReached, readRevision } from '../crd.ts';
-import type { Gates } from '../gate/table.ts';
+import type { GateTable } from '../gate/table.ts';
 import type { GateCluster } from '../ports.ts';
 import { HOLD_TTL_MS } from './protocol.ts';
 
@@ -11,7 +11,7 @@ const REMEMBER_RELEASED_MS = 60_000;
 
 export interface HoldsOptions {
   readonly cluster: GateCluster;
-  readonly gates: Gates;
+  readonly gates: GateTable;
   readonly log: Logger;
   readonly signal: AbortSignal;
 }

@@ -12,7 +12,7 @@ export interface Round {
  * The write gate of one CRD name on one sidecar: close, drain, fence, publish, open. It does no I/O and reads no
  * clock. Its owner reports what happens, asks for a round, does the fence and the publication, and finishes the round.
  */
-export class Gate<Flight = unknown> {
+export class Gate<InFlightWrite = unknown> {
   /** As the watch last showed it. */
   crd: Crd | undefined;
   /** The last state that the local apiserver is known to have taken in, after all older writes had ended. */
@@ -20,7 +20,7 @@ export class Gate<Flight = unknown> {
   /** The last generation seen to change the storage version while no barrier held this gate. */
   unheldGeneration = 0;
   /** Admitted writes that the apiserver hasn't answered. */
-  readonly flights = new Set<Flight>();
+  readonly inFlight = new Set<InFlightWrite>();
   /** Until then, a write that nobody is waiting for may still reach etcd. */
   quietAt: number;
 
@@ -28,7 +28,7 @@ export class Gate<Flight = unknown> {
   #closed = true;
   #closures = 0;
   #mustDrain = false;
-  #excused = false;
+  #failedOpen = false;
   #round: Round | undefined;
 
   constructor(quietAt: number) {
@@ -45,7 +45,7 @@ export class Gate<Flight = unknown> {
 
   /** It lets writes pass without its round, on the grounds that the CRD is as it was at the last one. */
   get unfenced(): boolean {
-    return this.#excused && this.#upToDate;
+    return this.#failedOpen && this.#upToDate;
   }
 
   /** Somebody is waiting for the admitted writes to end. */
@@ -85,7 +85,7 @@ export class Gate<Flight = unknown> {
   /** Only a round that begins after this opens it again. */
   close(): void {
     this.#closed = true;
-    this.#excused = false;
+    this.#failedOpen = false;
     this.#closures++;
   }
 
@@ -98,7 +98,7 @@ export class Gate<Flight = unknown> {
   }
 
   drained(now: number): boolean {
-    return this.flights.size === 0 && now >= this.quietAt;
+    return this.inFlight.size === 0 && now >= this.quietAt;
   }
 
   wantsRound(now: number): boolean {
@@ -128,7 +128,7 @@ export class Gate<Flight = unknown> {
     if (!this.isValid(round)) return;
     this.settled = round.crd;
     this.#closed = false;
-    this.#excused = false;
+    this.#failedOpen = false;
     this.#mustDrain = false;
   }
 
@@ -140,8 +140,8 @@ export class Gate<Flight = unknown> {
   }
 
   /** Gives up waiting for the round, if the CRD hasn't changed since the last one. */
-  excuse(): void {
-    if (this.#closed && !this.#mustDrain && this.#upToDate) this.#excused = true;
+  failOpen(): void {
+    if (this.#closed && !this.#mustDrain && this.#upToDate) this.#failedOpen = true;
   }
 
   /** Whether every later request to the local apiserver sees `target`, or never will because its names are taken. */

@@ -3,9 +3,9 @@ import type { Logger } from '../../runtime/log.ts';
 import type { Crd } from '../crd.ts';
 import type { Capacity } from './fair-queue.ts';
 import { Gate } from './state.ts';
-import { createGateMetrics, type Census, type GateMetrics } from '../metrics.ts';
+import { createGateMetrics, type GateStats, type GateMetrics } from '../metrics.ts';
 import type { Admission, Write } from '../ports.ts';
-import { WaitingRoom, type Waiter } from './wait-queue.ts';
+import { WaitQueue, type Waiter } from './wait-queue.ts';
 
 /**
  * How long a write may still reach etcd after its request has timed out or lost its connection. The apiserver cancels
@@ -16,14 +16,14 @@ export const LINGER_MS = 3000;
 export const STALL_MS = 5000;
 
 /** An admitted request. */
-interface Flight {
+interface InFlightWrite {
   write?: Write | undefined;
 }
 
 /** A gate with its clock and its audience. It exists while its CRD does, or while anything refers to the name. */
-interface Lane {
+interface GateEntry {
   readonly name: string;
-  readonly gate: Gate<Flight>;
+  readonly gate: Gate<InFlightWrite>;
   readonly watchers: Set<() => void>;
   closedAt: number | undefined;
   drainingSince: number | undefined;
@@ -31,7 +31,7 @@ interface Lane {
   timer: NodeJS.Timeout | undefined;
 }
 
-export interface GatesOptions {
+export interface GateTableOptions {
   readonly log: Logger;
   readonly registry: Registry;
   readonly writeTimeoutMs: number;
@@ -41,98 +41,98 @@ export interface GatesOptions {
 }
 
 /** Every gate of this sidecar, and the writes at them. */
-export class Gates {
+export class GateTable {
   readonly metrics: GateMetrics;
-  readonly room: WaitingRoom;
+  readonly waitQueue: WaitQueue;
 
-  readonly #options: GatesOptions;
-  readonly #lanes = new Map<string, Lane>();
+  readonly #options: GateTableOptions;
+  readonly #entries = new Map<string, GateEntry>();
   readonly #watched = new Set<string>();
   /** If the previous process was killed, writes that it admitted may still be running. */
   readonly #quietAt = performance.now() + LINGER_MS;
 
-  constructor(options: GatesOptions) {
+  constructor(options: GateTableOptions) {
     const { log, registry, writeTimeoutMs: timeoutMs, capacity } = options;
     this.#options = options;
-    this.metrics = createGateMetrics(registry, () => this.census());
+    this.metrics = createGateMetrics(registry, () => this.stats());
     const onEmpty = (name: string) => this.update(name, () => {});
-    this.room = new WaitingRoom({ log, metrics: this.metrics, timeoutMs, capacity, onEmpty });
+    this.waitQueue = new WaitQueue({ log, metrics: this.metrics, timeoutMs, capacity, onEmpty });
   }
 
   get(name: string): Gate | undefined {
-    return this.#lanes.get(name)?.gate;
+    return this.#entries.get(name)?.gate;
   }
 
   /** The gates that have a CRD. */
   *known(): Generator<{ crd: Crd; gate: Gate; closedAt: number | undefined }> {
-    for (const { gate, closedAt } of this.#lanes.values()) {
+    for (const { gate, closedAt } of this.#entries.values()) {
       if (gate.crd) yield { crd: gate.crd, gate, closedAt };
     }
   }
 
   /** The one way to change a gate, so that whatever follows from the change happens. */
   update(name: string, change: (gate: Gate) => void): void {
-    const lane = this.#lane(name);
-    if (lane.gate.held) lane.lastHeldAt = performance.now();
-    change(lane.gate);
-    this.#review(lane);
+    const entry = this.#entry(name);
+    if (entry.gate.held) entry.lastHeldAt = performance.now();
+    change(entry.gate);
+    this.#review(entry);
   }
 
   /** The hot path. Undefined unless the gate is open. */
   pass(name: string, write: Write): Admission | undefined {
-    const lane = this.#lanes.get(name);
-    return lane?.gate.open ? this.#enter(lane, write) : undefined;
+    const entry = this.#entries.get(name);
+    return entry?.gate.open ? this.#enter(entry, write) : undefined;
   }
 
   /** Admits writes to a name that no CRD has. They still count, since one may appear before the apiserver looks. */
   passUnknown(name: string, waiters: readonly Waiter[]): void {
     if (this.get(name)?.crd) return;
-    for (const waiter of waiters) this.room.admit(waiter, (write) => this.#enter(this.#lane(name), write));
+    for (const waiter of waiters) this.waitQueue.admit(waiter, (write) => this.#enter(this.#entry(name), write));
   }
 
   /** Makes drains wait for something that isn't a write to the CRD's objects. */
   track(name: string): Admission {
-    return this.#enter(this.#lane(name), undefined);
+    return this.#enter(this.#entry(name), undefined);
   }
 
   wasHeldSince(name: string, time: number): boolean {
-    const lane = this.#lanes.get(name);
-    return lane !== undefined && (lane.gate.held || lane.lastHeldAt >= time);
+    const entry = this.#entries.get(name);
+    return entry !== undefined && (entry.gate.held || entry.lastHeldAt >= time);
   }
 
   /** The names that a write or a CRD change is waiting for. */
   *awaited(): Generator<string> {
-    yield* this.room.names();
+    yield* this.waitQueue.names();
     yield* this.#watched;
   }
 
   /** Resolves to whether `condition` came true in time. */
   until(name: string, condition: (gate: Gate) => boolean, timeoutMs: number, signal: AbortSignal): Promise<boolean> {
-    const lane = this.#lane(name);
+    const entry = this.#entry(name);
     const { promise, resolve } = Promise.withResolvers<boolean>();
     const finish = (met: boolean) => {
       clearTimeout(timer);
       signal.removeEventListener('abort', giveUp);
-      lane.watchers.delete(check);
-      if (lane.watchers.size === 0) this.#watched.delete(name);
+      entry.watchers.delete(check);
+      if (entry.watchers.size === 0) this.#watched.delete(name);
       resolve(met);
     };
     const check = () => {
-      if (condition(lane.gate)) finish(true);
+      if (condition(entry.gate)) finish(true);
     };
     const giveUp = () => {
       finish(false);
-      this.#review(lane);
+      this.#review(entry);
     };
     const timer = setTimeout(giveUp, signal.aborted ? 0 : timeoutMs);
     signal.addEventListener('abort', giveUp);
-    lane.watchers.add(check);
+    entry.watchers.add(check);
     this.#watched.add(name);
-    this.#review(lane);
+    this.#review(entry);
     return promise;
   }
 
-  census(): Census {
+  stats(): GateStats {
     const now = performance.now();
     const known = [...this.known()];
     const closed = known.flatMap(({ crd, closedAt }) =>
@@ -141,10 +141,10 @@ export class Gates {
     return { total: known.length, closed, unfenced: known.filter(({ gate }) => gate.unfenced).length };
   }
 
-  #lane(name: string): Lane {
-    let lane = this.#lanes.get(name);
-    if (lane === undefined) {
-      lane = {
+  #entry(name: string): GateEntry {
+    let entry = this.#entries.get(name);
+    if (entry === undefined) {
+      entry = {
         name,
         gate: new Gate(this.#quietAt),
         watchers: new Set(),
@@ -153,80 +153,84 @@ export class Gates {
         lastHeldAt: -Infinity,
         timer: undefined,
       };
-      this.#lanes.set(name, lane);
+      this.#entries.set(name, entry);
     }
-    return lane;
+    return entry;
   }
 
-  #enter(lane: Lane, admitted: Write | undefined): Admission {
-    const { gate } = lane;
-    const flight: Flight & Admission = {
+  #enter(entry: GateEntry, admitted: Write | undefined): Admission {
+    const { gate } = entry;
+    const flight: InFlightWrite & Admission = {
       write: admitted,
       release: (outcome) => {
-        if (!gate.flights.delete(flight)) return;
+        if (!gate.inFlight.delete(flight)) return;
         const { write } = flight;
         // The Set's outgrown tables keep the flight for a while. It must not keep the request too.
         flight.write = undefined;
         if (mayStillLand(outcome)) gate.quietAt = performance.now() + LINGER_MS;
-        else if (write && typeof outcome === 'object' && outcome.status < 300) this.room.vouchFor(write.caller);
-        if (!gate.open && gate.flights.size === 0) this.#review(lane);
+        else if (write && typeof outcome === 'object' && outcome.status < 300) this.waitQueue.vouchFor(write.caller);
+        if (!gate.open && gate.inFlight.size === 0) this.#review(entry);
       },
     };
-    gate.flights.add(flight);
+    gate.inFlight.add(flight);
     return flight;
   }
 
-  #review(lane: Lane): void {
-    const { name, gate } = lane;
+  #review(entry: GateEntry): void {
+    const { name, gate } = entry;
     const now = performance.now();
-    this.#noteOpenOrClosed(lane, now);
+    this.#noteOpenOrClosed(entry, now);
     if (gate.open) {
-      for (const waiter of this.room.waiting(name)) this.room.admit(waiter, (write) => this.#enter(lane, write));
+      for (const waiter of this.waitQueue.waiting(name))
+        this.waitQueue.admit(waiter, (write) => this.#enter(entry, write));
     }
-    this.#watchDrain(lane, now);
-    for (const check of lane.watchers) check();
-    if (!gate.crd && !gate.held && gate.flights.size === 0 && lane.watchers.size === 0) this.#lanes.delete(name);
+    this.#watchDrain(entry, now);
+    for (const check of entry.watchers) check();
+    if (!gate.crd && !gate.held && gate.inFlight.size === 0 && entry.watchers.size === 0) this.#entries.delete(name);
     this.#options.onChange(name, gate);
   }
 
-  #noteOpenOrClosed(lane: Lane, now: number): void {
-    const { name: crd, gate, closedAt } = lane;
+  #noteOpenOrClosed(entry: GateEntry, now: number): void {
+    const { name: crd, gate, closedAt } = entry;
     if (gate.crd === undefined) {
-      lane.closedAt = undefined;
+      entry.closedAt = undefined;
     } else if (!gate.open && closedAt === undefined) {
-      lane.closedAt = now;
+      entry.closedAt = now;
       this.#options.log.debug({ crd }, 'write gate closed');
     } else if (gate.open && closedAt !== undefined) {
-      lane.closedAt = undefined;
+      entry.closedAt = undefined;
       const closedMs = Math.round(now - closedAt);
       this.metrics.closedDuration.observe((now - closedAt) / 1000);
       const { storage, generation } = gate.crd;
-      const heldWrites = this.room.waiting(crd).length;
+      const heldWrites = this.waitQueue.waiting(crd).length;
       const level = heldWrites > 0 ? 'info' : 'debug';
       this.#options.log[level]({ crd, storage, generation, closedMs, heldWrites }, 'write gate opened');
     }
   }
 
   /** Comes back when time alone will have moved the drain on. */
-  #watchDrain(lane: Lane, now: number): void {
-    const { gate } = lane;
-    clearTimeout(lane.timer);
-    lane.timer = undefined;
+  #watchDrain(entry: GateEntry, now: number): void {
+    const { gate } = entry;
+    clearTimeout(entry.timer);
+    entry.timer = undefined;
     if (!gate.draining || gate.drained(now)) {
-      lane.drainingSince = undefined;
+      entry.drainingSince = undefined;
       return;
     }
-    lane.drainingSince ??= now;
-    const next = gate.flights.size === 0 ? gate.quietAt : lane.drainingSince + STALL_MS;
+    entry.drainingSince ??= now;
+    const next = gate.inFlight.size === 0 ? gate.quietAt : entry.drainingSince + STALL_MS;
     const due = () => {
-      if (gate.flights.size > 0 && performance.now() >= next) {
-        lane.drainingSince = undefined;
-        this.#options.log.warn({ crd: lane.name, writes: gate.flights.size }, 'slow writes are keeping a gate closed');
-        for (const { write } of gate.flights) write?.interrupt();
+      if (gate.inFlight.size > 0 && performance.now() >= next) {
+        entry.drainingSince = undefined;
+        this.#options.log.warn(
+          { crd: entry.name, writes: gate.inFlight.size },
+          'slow writes are keeping a gate closed',
+        );
+        for (const { write } of gate.inFlight) write?.interrupt();
       }
-      this.update(lane.name, () => {});
+      this.update(entry.name, () => {});
     };
-    lane.timer = setTimeout(due, Math.max(1, next - now)).unref();
+    entry.timer = setTimeout(due, Math.max(1, next - now)).unref();
   }
 }
 

@@ -1,8 +1,8 @@
 import { resourceKey } from '../../kube/api-discovery.ts';
 import { sleep, Waker } from '../../runtime/wait.ts';
-import { Trouble, type Logger } from '../../runtime/log.ts';
+import { ErrorLogger, type Logger } from '../../runtime/log.ts';
 import { readRevision } from '../crd.ts';
-import type { Gates } from './table.ts';
+import type { GateTable } from './table.ts';
 import type { GateCluster, Write } from '../ports.ts';
 
 /** Anybody can make up resource names, so they cost the apiserver at most 50 small reads a second. */
@@ -13,8 +13,8 @@ const AGGREGATED_MS = 60_000;
 /** Decides about writes to names that the watch hasn't shown: it may just be behind. */
 export class UnknownResources {
   readonly #cluster: GateCluster;
-  readonly #gates: Gates;
-  readonly #trouble: Trouble;
+  readonly #gates: GateTable;
+  readonly #errorLog: ErrorLogger;
   readonly #waker = new Waker();
   /** Names in discovery go first, since nobody can make those up. */
   readonly #discovered = new Set<string>();
@@ -22,19 +22,19 @@ export class UnknownResources {
   /** Names that are in discovery and are no CRD, with when to look again. */
   readonly #aggregated = new Map<string, number>();
 
-  constructor(cluster: GateCluster, gates: Gates, log: Logger) {
+  constructor(cluster: GateCluster, gates: GateTable, log: Logger) {
     this.#cluster = cluster;
     this.#gates = gates;
-    this.#trouble = new Trouble(log, 'cannot look up CRDs', 'looking up CRDs again');
+    this.#errorLog = new ErrorLogger(log, 'cannot look up CRDs', 'looking up CRDs again');
   }
 
   isAggregated(name: string): boolean {
     return performance.now() < (this.#aggregated.get(name) ?? 0);
   }
 
-  /** Asks for a look-up on behalf of a write that is in the waiting room. */
+  /** Asks for a look-up on behalf of a write that is in the wait queue. */
   request(name: string, { info }: Write): void {
-    if (!this.#gates.room.has(name)) return;
+    if (!this.#gates.waitQueue.has(name)) return;
     const discovered = this.#cluster.view().sharedKeys.has(resourceKey(info.group, info.version, info.resource));
     (discovered ? this.#discovered : this.#others).add(name);
     this.#waker.wake();
@@ -43,7 +43,7 @@ export class UnknownResources {
   /** Keeps the queues to the names that writes are waiting for, and notices a CRD's deletion under them. */
   review(name: string): void {
     if (this.#gates.get(name)?.crd) this.#aggregated.delete(name);
-    const [waiter] = this.#gates.get(name)?.crd ? [] : this.#gates.room.waiting(name);
+    const [waiter] = this.#gates.get(name)?.crd ? [] : this.#gates.waitQueue.waiting(name);
     if (waiter) return this.request(name, waiter.write);
     this.#discovered.delete(name);
     this.#others.delete(name);
@@ -60,11 +60,11 @@ export class UnknownResources {
       this.#others.delete(name);
       try {
         await this.#lookUp(name, discovered, signal);
-        this.#trouble.clear();
+        this.#errorLog.clear();
       } catch (error) {
         if (signal.aborted) return;
         // The path is in the message, and would make each name a new cause.
-        this.#trouble.report(String(error).replace(name, 'NAME'));
+        this.#errorLog.report(String(error).replace(name, 'NAME'));
         await sleep(FAILURE_PAUSE_MS, signal);
       }
       this.review(name);
@@ -74,7 +74,7 @@ export class UnknownResources {
 
   async #lookUp(name: string, discovered: boolean, signal: AbortSignal): Promise<void> {
     // The answer is good only for writes that came before the question.
-    const waiters = this.#gates.room.waiting(name);
+    const waiters = this.#gates.waitQueue.waiting(name);
     const revision = await readRevision(this.#cluster.localClient, name, signal);
     if (revision !== undefined) return;
     this.#gates.passUnknown(name, waiters);

@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import { Refusal } from '../../kube/status.ts';
 import type { Logger } from '../../runtime/log.ts';
-import { FairShares, type Capacity } from './fair-queue.ts';
+import { FairQueue, type Capacity } from './fair-queue.ts';
 import type { GateMetrics } from '../metrics.ts';
 import type { Admission, Caller, Write } from '../ports.ts';
 
@@ -23,7 +23,7 @@ export interface Waiter {
   readonly timer: NodeJS.Timeout;
 }
 
-export interface WaitingRoomOptions {
+export interface WaitQueueOptions {
   readonly log: Logger;
   readonly metrics: GateMetrics;
   readonly timeoutMs: number;
@@ -33,17 +33,17 @@ export interface WaitingRoomOptions {
 }
 
 /** The writes that wait at closed gates, bounded in time, count and bytes. */
-export class WaitingRoom {
-  readonly #options: WaitingRoomOptions;
-  readonly #shares: FairShares<Waiter>;
+export class WaitQueue {
+  readonly #options: WaitQueueOptions;
+  readonly #shares: FairQueue<Waiter>;
   readonly #byName = new Map<string, Set<Waiter>>();
   readonly #provenTokens = new Set<string>();
   #quietLogUntil = 0;
   #shut = false;
 
-  constructor(options: WaitingRoomOptions) {
+  constructor(options: WaitQueueOptions) {
     this.#options = options;
-    this.#shares = new FairShares(options.capacity);
+    this.#shares = new FairQueue(options.capacity);
   }
 
   /** In order of arrival. */

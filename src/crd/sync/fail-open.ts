@@ -2,17 +2,17 @@ import { createHash } from 'node:crypto';
 import { sleep, Waker } from '../../runtime/wait.ts';
 import type { Logger } from '../../runtime/log.ts';
 import type { Crd } from '../crd.ts';
-import type { Gates } from '../gate/table.ts';
+import type { GateTable } from '../gate/table.ts';
 import type { GateCluster } from '../ports.ts';
 import { encodingVersion, publishedBy, storageVersionName } from '../storageversion/format.ts';
 
 /** Shorter than a write waits, so that the first writes after a restart aren't refused. */
-export const EXCUSE_AFTER_MS = 5000;
+export const FAIL_OPEN_AFTER_MS = 5000;
 const PAUSE_MS = 250;
 
-export interface RecoveryOptions {
+export interface FailOpenOptions {
   readonly cluster: GateCluster;
-  readonly gates: Gates;
+  readonly gates: GateTable;
   readonly log: Logger;
   /** Since when the local apiserver has been up with its CRDs listed. Undefined if it isn't. */
   readonly activeSince: () => number | undefined;
@@ -22,14 +22,14 @@ export interface RecoveryOptions {
  * Carries knowledge of finished rounds over a restart, and opens the gates of unchanged CRDs when new rounds can't
  * finish. A dead webhook can block the fence, while its own recovery needs custom resources written.
  */
-export class Recovery {
-  readonly #options: RecoveryOptions;
+export class FailOpen {
+  readonly #options: FailOpenOptions;
   readonly #waker = new Waker();
   /** The first list, until every gate has a round of its own or has inherited one. */
   #first: { readonly crds: readonly Crd[]; readonly digest: string } | undefined;
   #listedBefore = false;
 
-  constructor(options: RecoveryOptions) {
+  constructor(options: FailOpenOptions) {
     this.#options = options;
   }
 
@@ -72,8 +72,8 @@ export class Recovery {
     let opened = 0;
     for (const { crd, gate, closedAt } of known) {
       if (closedAt === undefined || gate.unfenced) continue;
-      if (performance.now() - Math.max(closedAt, since) < EXCUSE_AFTER_MS) continue;
-      gates.update(crd.name, () => gate.excuse());
+      if (performance.now() - Math.max(closedAt, since) < FAIL_OPEN_AFTER_MS) continue;
+      gates.update(crd.name, () => gate.failOpen());
       if (gate.unfenced) opened++;
     }
     if (opened > 0) log.warn({ gates: opened }, 'opened the write gates of unchanged CRDs without a fence');

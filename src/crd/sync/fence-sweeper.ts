@@ -1,6 +1,6 @@
 import { hasStatus } from '../../kube/client.ts';
 import { sleep, Waker } from '../../runtime/wait.ts';
-import { Trouble, type Logger } from '../../runtime/log.ts';
+import { ErrorLogger, type Logger } from '../../runtime/log.ts';
 import { CRDS_PATH } from '../crd.ts';
 import { fenceName } from './fence.ts';
 import type { GateCluster } from '../ports.ts';
@@ -27,7 +27,7 @@ export class FenceSweeper {
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    const trouble = new Trouble(this.#log, 'cannot delete a fence CRD', 'deleting fence CRDs again');
+    const errorLog = new ErrorLogger(this.#log, 'cannot delete a fence CRD', 'deleting fence CRDs again');
     this.#cluster.onViewChange(() => this.#waker.wake());
     while (!signal.aborted) {
       const suspects = this.#orphans();
@@ -39,9 +39,9 @@ export class FenceSweeper {
       try {
         for (const name of this.#orphans().filter((orphan) => suspects.includes(orphan)))
           await this.#delete(name, signal);
-        trouble.clear();
+        errorLog.clear();
       } catch (error) {
-        if (!signal.aborted) trouble.report(error);
+        if (!signal.aborted) errorLog.report(error);
       }
     }
   }

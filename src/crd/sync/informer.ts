@@ -1,17 +1,17 @@
 import type { V1CustomResourceDefinition } from '@kubernetes/client-node';
-import { Mirror } from '../../kube/informer.ts';
+import { Informer } from '../../kube/informer.ts';
 import { Waker } from '../../runtime/wait.ts';
 import type { Logger } from '../../runtime/log.ts';
 import { CRDS_PATH, isGatedName, projectCrd, type Crd } from '../crd.ts';
-import type { Gates } from '../gate/table.ts';
+import type { GateTable } from '../gate/table.ts';
 import type { GateCluster } from '../ports.ts';
 
 /** A CRD can be over a megabyte, and a page is in memory whole. */
 const PAGE_SIZE = 25;
 
-export interface CrdWatchOptions {
+export interface CrdInformerOptions {
   readonly cluster: GateCluster;
-  readonly gates: Gates;
+  readonly gates: GateTable;
   readonly log: Logger;
   /** Runs before the first list, once the cluster is known. */
   readonly beforeListing: (signal: AbortSignal) => Promise<void>;
@@ -20,20 +20,20 @@ export interface CrdWatchOptions {
 }
 
 /** Tells the gates about the CRDs, and closes them all when the local apiserver restarts. */
-export class CrdWatch {
+export class CrdInformer {
   /** Since when the local apiserver has been up, with its CRDs listed after its start. Undefined if it isn't. */
   activeSince: number | undefined;
 
-  readonly #options: CrdWatchOptions;
-  readonly #mirror: Mirror<V1CustomResourceDefinition, Crd>;
+  readonly #options: CrdInformerOptions;
+  readonly #informer: Informer<V1CustomResourceDefinition, Crd>;
   readonly #waker = new Waker();
   #epoch: number | undefined;
   #list: 'needed' | 'requested' | 'done' = 'requested';
   #items: ReadonlyMap<string, Crd> | undefined;
 
-  constructor(options: CrdWatchOptions) {
+  constructor(options: CrdInformerOptions) {
     this.#options = options;
-    this.#mirror = new Mirror({
+    this.#informer = new Informer({
       client: options.cluster.localClient,
       log: options.log,
       path: CRDS_PATH,
@@ -51,7 +51,7 @@ export class CrdWatch {
     }
     await beforeListing(signal);
     this.#epoch = cluster.localEpoch();
-    await this.#mirror.run(signal);
+    await this.#informer.run(signal);
   }
 
   #viewChanged(): void {
@@ -65,14 +65,14 @@ export class CrdWatch {
     }
     if (this.#list === 'needed' && cluster.view().local.healthy) {
       this.#list = 'requested';
-      this.#mirror.relist();
+      this.#informer.relist();
     }
     this.#noteActivity();
   }
 
   #listed(): void {
-    const { items } = this.#mirror;
-    // The mirror also calls when its watch breaks or mends.
+    const { items } = this.#informer;
+    // The informer also calls when its watch breaks or mends.
     if (items === undefined || items === this.#items) return;
     const names = new Set([...items.keys(), ...(this.#items?.keys() ?? [])]);
     this.#items = items;

@@ -1,10 +1,10 @@
 import { Backoff, sleep, Waker } from '../../runtime/wait.ts';
-import { errorMessage, Trouble, type Logger } from '../../runtime/log.ts';
+import { errorMessage, ErrorLogger, type Logger } from '../../runtime/log.ts';
 import { HashCheck } from './discovery-checks.ts';
 import { Fence } from './fence.ts';
 import type { Gate, Round } from '../gate/state.ts';
-import type { Gates } from '../gate/table.ts';
-import { JobQueue } from '../../runtime/workqueue.ts';
+import type { GateTable } from '../gate/table.ts';
+import { Workqueue } from '../../runtime/workqueue.ts';
 import type { Crd } from '../crd.ts';
 import type { GateCluster } from '../ports.ts';
 import { crdNameOf, storageVersionName } from '../storageversion/format.ts';
@@ -13,32 +13,32 @@ import { Publisher } from '../storageversion/publisher.ts';
 /** The controller manager removes our entry for as long as the identity Lease is missing. This paces that quarrel. */
 const REPAIR_PAUSE_MS = 500;
 
-export interface RoundsOptions {
+export interface ReconcilerOptions {
   readonly cluster: GateCluster;
-  readonly gates: Gates;
+  readonly gates: GateTable;
   readonly log: Logger;
   /** Whether the local apiserver is up, and its CRDs have been listed since it started. */
   readonly isActive: () => boolean;
 }
 
 /** Takes drained gates through the fence and publication, and keeps what was published right. */
-export class Rounds {
-  readonly #options: RoundsOptions;
+export class Reconciler {
+  readonly #options: ReconcilerOptions;
   readonly #publisher: Publisher;
-  readonly #jobs: JobQueue;
-  readonly #publishing: Trouble;
+  readonly #jobs: Workqueue;
+  readonly #publishing: ErrorLogger;
   readonly #fenceWaker = new Waker();
   readonly #repairWaker = new Waker();
   readonly #toFence = new Set<string>();
   readonly #toCheck = new Set<string>();
   readonly #failing = new Set<string>();
 
-  constructor(options: RoundsOptions) {
+  constructor(options: ReconcilerOptions) {
     const { cluster, gates, log } = options;
     this.#options = options;
     this.#publisher = new Publisher(cluster);
-    this.#publishing = new Trouble(log, 'cannot publish a storage version', 'publishing storage versions again');
-    this.#jobs = new JobQueue({
+    this.#publishing = new ErrorLogger(log, 'cannot publish a storage version', 'publishing storage versions again');
+    this.#jobs = new Workqueue({
       concurrency: 4,
       urgent: () => gates.awaited(),
       onError: (name, error) => this.#failed(name, error),
@@ -73,8 +73,8 @@ export class Rounds {
 
   async #fenceAll(signal: AbortSignal): Promise<void> {
     const { cluster, gates, log, isActive } = this.#options;
-    const trouble = new Trouble(log, 'cannot fence CRD changes', 'fencing CRD changes again');
-    const onSlow = () => trouble.report('the apiserver is far behind with CRD changes');
+    const errorLog = new ErrorLogger(log, 'cannot fence CRD changes', 'fencing CRD changes again');
+    const onSlow = () => errorLog.report('the apiserver is far behind with CRD changes');
     const fence = new Fence(cluster.localClient, cluster.view().local.id, onSlow);
     const backoff = new Backoff(50, 2000);
     while (!signal.aborted) {
@@ -88,13 +88,13 @@ export class Rounds {
       } catch (error) {
         if (signal.aborted) return;
         gates.metrics.fences.inc({ result: 'failed' });
-        trouble.report(error);
+        errorLog.report(error);
         for (const [gate, round] of rounds) gates.update(round.crd.name, () => gate.abandonRound(round));
         await sleep(backoff.next(), signal);
         continue;
       }
       gates.metrics.fences.inc({ result: 'passed' });
-      trouble.clear();
+      errorLog.clear();
       backoff.reset();
       const hashes = new HashCheck(cluster.localClient);
       for (const [gate, round] of rounds) {

@@ -9,7 +9,7 @@ import { isObject, type Kind } from '../schema.ts';
 const GZIP_ABOVE_BYTES = 128 * 1024;
 
 /** A merged document. Each encoding of it is made once, when first asked for. */
-export class Rendition {
+export class EncodedDocument {
   /** Depends on the content alone: not on the encoding, the order of fields, or who merged it. */
   readonly etag: string;
   /** Grows as encodings are made. */

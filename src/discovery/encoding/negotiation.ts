@@ -2,10 +2,10 @@ import { firstHeader, headerValues, withHeader, withoutHeaders, type HeaderList 
 import type { Reply } from '../../http/reply.ts';
 import { acceptedFormats, mediaType, type Form, type Format } from './accept.ts';
 import { queryValue, type DiscoveryDocument } from '../paths.ts';
-import type { Rendition } from './encoded-document.ts';
+import type { EncodedDocument } from './encoded-document.ts';
 
 /** How a client wants a merged document. */
-export interface Wishes {
+export interface Negotiation {
   /** Best first. Empty if it accepts nothing that uvip can write. */
   readonly formats: readonly Format[];
   /** The same forms, all in JSON. The apiserver picks the form, and uvip writes the client's encoding. */
@@ -29,7 +29,7 @@ const REPRESENTATION = [
   'vary',
 ];
 
-export function readWishes(document: DiscoveryDocument, headers: HeaderList): Wishes {
+export function negotiate(document: DiscoveryDocument, headers: HeaderList): Negotiation {
   // The OpenAPI index is compact JSON whatever the client says.
   const negotiable = document.kind !== 'openapi-index';
   const hasAggregatedForm = document.kind === 'core-root' || document.kind === 'groups-root';
@@ -46,25 +46,34 @@ export function readWishes(document: DiscoveryDocument, headers: HeaderList): Wi
 }
 
 /** `etag` is the apiserver's own, for the answer that uvip has already merged. */
-export function upstreamHeaders(headers: HeaderList, wishes: Wishes, etag: string | undefined): HeaderList {
+export function upstreamHeaders(headers: HeaderList, negotiation: Negotiation, etag: string | undefined): HeaderList {
   const plain = withoutHeaders(headers, 'accept-encoding', ...CONDITIONS);
   // With nothing to translate, the apiserver gets to refuse the client's own Accept.
-  if (wishes.formats.length === 0) return plain;
-  const translated = withHeader(plain, 'accept', wishes.upstreamAccept);
+  if (negotiation.formats.length === 0) return plain;
+  const translated = withHeader(plain, 'accept', negotiation.upstreamAccept);
   return etag === undefined ? translated : [...translated, 'if-none-match', etag];
 }
 
 /** The merged document under the headers of this request's own upstream reply, its Audit-Id among them. */
-export async function respond(upstream: Reply, rendition: Rendition, form: Form, wishes: Wishes): Promise<Reply> {
-  const format = wishes.formats.find((candidate) => candidate.form === form);
+export async function respond(
+  upstream: Reply,
+  encoded: EncodedDocument,
+  form: Form,
+  negotiation: Negotiation,
+): Promise<Reply> {
+  const format = negotiation.formats.find((candidate) => candidate.form === form);
   if (!format) return notAcceptable(upstream);
 
   const headers = withoutHeaders(upstream.headers, ...REPRESENTATION);
-  headers.push('etag', rendition.etag, 'vary', 'Accept');
-  if (wishes.etags.includes(rendition.etag) || wishes.etags.includes('*')) {
+  headers.push('etag', encoded.etag, 'vary', 'Accept');
+  if (negotiation.etags.includes(encoded.etag) || negotiation.etags.includes('*')) {
     return { status: 304, headers, body: Buffer.alloc(0) };
   }
-  const { body, gzipped } = await rendition.encode(format.encoding, wishes.pretty || format.pretty, wishes.gzip);
+  const { body, gzipped } = await encoded.encode(
+    format.encoding,
+    negotiation.pretty || format.pretty,
+    negotiation.gzip,
+  );
   headers.push('content-type', mediaType(form, format.encoding));
   if (gzipped) headers.push('content-encoding', 'gzip', 'vary', 'Accept-Encoding');
   return { status: 200, headers, body };

@@ -1,5 +1,5 @@
 import { groupName, type GroupDiscovery, type VersionDiscovery } from '../../kube/api-discovery.ts';
-import { uniteResources, type Builtins } from './catalog-union.ts';
+import { uniteResources, type CatalogUnion } from './catalog-union.ts';
 
 export interface GroupDiscoveryList {
   readonly items: readonly GroupDiscovery[];
@@ -9,27 +9,27 @@ export interface GroupDiscoveryList {
 export function mergeAggregated(
   live: GroupDiscoveryList,
   core: boolean,
-  builtins: Builtins,
+  union: CatalogUnion,
   dropLeftovers: boolean,
 ): GroupDiscoveryList {
   const listed = new Map(live.items.map((group) => [groupName(group), group]));
-  const names = builtins.arrange([...listed.keys()]).filter((name) => (name === '') === core);
+  const names = union.arrange([...listed.keys()]).filter((name) => (name === '') === core);
   const items = names.flatMap((name) => {
     const group = listed.get(name) ?? { metadata: core ? {} : { name } };
-    if (!builtins.isBuiltinGroup(name)) return withoutNullTimestamp(group);
-    const versions = mergeVersions(group, builtins, dropLeftovers);
+    if (!union.isBuiltInGroup(name)) return withoutNullTimestamp(group);
+    const versions = mergeVersions(group, union, dropLeftovers);
     return versions.length > 0 ? withoutNullTimestamp({ ...group, versions }) : [];
   });
   return { ...live, items };
 }
 
-function mergeVersions(group: GroupDiscovery, builtins: Builtins, dropLeftovers: boolean): VersionDiscovery[] {
+function mergeVersions(group: GroupDiscovery, union: CatalogUnion, dropLeftovers: boolean): VersionDiscovery[] {
   const name = groupName(group);
   const listed = new Map(group.versions?.map((version) => [version.version, version]));
   const mayBeLeftover = (version: string) => dropLeftovers && !listed.get(version)?.resources?.length;
-  return builtins.versions(name, [...listed.keys()], mayBeLeftover).map((version) => {
+  return union.versions(name, [...listed.keys()], mayBeLeftover).map((version) => {
     const own = listed.get(version) ?? { version };
-    const served = builtins.resources(name, version);
+    const served = union.resources(name, version);
     if (served.length === 0) return own;
     if (own.resources?.length) return { ...own, resources: uniteResources(own.resources, served) };
     // A server that lists another's version has nothing to put in it, and may call it Stale.

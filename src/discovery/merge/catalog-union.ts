@@ -34,7 +34,7 @@ export function uniteResources(
 }
 
 /** The built-in APIs of every live or remembered server together: what routing will find a server for. */
-export class Builtins {
+export class CatalogUnion {
   /** By group, in priority order, and then by version. */
   readonly #groups = new Map<string, Map<string, readonly ResourceDiscovery[]>>();
   readonly #groupsOfEveryServer: ReadonlySet<string>;
@@ -56,11 +56,11 @@ export class Builtins {
 
     for (const key of view.sharedKeys) {
       const [group = '', version] = key.split('/', 2);
-      if (this.isBuiltinGroup(group)) this.guests.add(`${group}/${version}`);
+      if (this.isBuiltInGroup(group)) this.guests.add(`${group}/${version}`);
     }
   }
 
-  isBuiltinGroup(group: string): boolean {
+  isBuiltInGroup(group: string): boolean {
     return this.#groups.has(group) || KUBERNETES_GROUPS.includes(group);
   }
 

@@ -1,7 +1,7 @@
 import { Refusal } from '../../kube/status.ts';
 import type { Server, View } from '../../routing/view.ts';
 import type { Form } from '../encoding/accept.ts';
-import type { Builtins } from './catalog-union.ts';
+import type { CatalogUnion } from './catalog-union.ts';
 import type { DiscoveryDocument } from '../paths.ts';
 import { mergeAggregated, type GroupDiscoveryList } from './aggregated.ts';
 import { mergeApiVersions, mergeGroup, mergeGroupList, mergeResourceList } from './legacy.ts';
@@ -12,7 +12,7 @@ import { conforms, isObject, MESSAGES, type Kind } from '../schema.ts';
 export interface MergeInput {
   readonly document: DiscoveryDocument;
   readonly view: View;
-  readonly builtins: Builtins;
+  readonly union: CatalogUnion;
   readonly server: Server;
   readonly form: Form;
   /** The server's own answer, in JSON. Undefined for its 404 to a group or group version. */
@@ -20,26 +20,26 @@ export interface MergeInput {
 }
 
 /** The document as the cluster serves it, or undefined if nobody does. Throws a Refusal if `body` is garbled. */
-export function merge({ document, view, builtins, server, form, body }: MergeInput): object | undefined {
+export function merge({ document, view, union, server, form, body }: MergeInput): object | undefined {
   // While a server is unread, a version that no catalog has may yet be served.
   const dropLeftovers = view.complete && server.catalog !== undefined;
   if (form !== 'legacy') {
     const live = parse<GroupDiscoveryList>(body, 'APIGroupDiscoveryList');
-    return mergeAggregated(live, document.kind === 'core-root', builtins, dropLeftovers);
+    return mergeAggregated(live, document.kind === 'core-root', union, dropLeftovers);
   }
   switch (document.kind) {
     case 'core-root':
-      return mergeApiVersions(parse<ApiVersions>(body, 'APIVersions'), builtins);
+      return mergeApiVersions(parse<ApiVersions>(body, 'APIVersions'), union);
     case 'groups-root':
-      return mergeGroupList(parse<ApiGroupList>(body, 'APIGroupList'), builtins, dropLeftovers);
+      return mergeGroupList(parse<ApiGroupList>(body, 'APIGroupList'), union, dropLeftovers);
     case 'group': {
       const blank = { kind: 'APIGroup', apiVersion: 'v1', name: document.group };
-      if (!body && !builtins.isBuiltinGroup(document.group)) return undefined;
-      return mergeGroup(body ? parse<ApiGroup>(body, 'APIGroup') : blank, builtins, dropLeftovers);
+      if (!body && !union.isBuiltInGroup(document.group)) return undefined;
+      return mergeGroup(body ? parse<ApiGroup>(body, 'APIGroup') : blank, union, dropLeftovers);
     }
     case 'resources': {
       const { group, version } = document;
-      const served = builtins.resources(group, version);
+      const served = union.resources(group, version);
       if (body) return mergeResourceList(parse<ApiResourceList>(body, 'APIResourceList'), served);
       const blank = {
         kind: 'APIResourceList',

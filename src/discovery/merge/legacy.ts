@@ -1,5 +1,5 @@
 import type { GroupVersionKind, ResourceDiscovery } from '../../kube/api-discovery.ts';
-import type { Builtins } from './catalog-union.ts';
+import type { CatalogUnion } from './catalog-union.ts';
 import { addMissing } from './order.ts';
 
 export interface ApiVersions {
@@ -38,22 +38,22 @@ export interface ApiResourceList {
   readonly resources?: readonly ApiResource[] | null;
 }
 
-export function mergeApiVersions(live: ApiVersions, builtins: Builtins): ApiVersions {
-  return { ...live, versions: builtins.versions('', live.versions, () => false) };
+export function mergeApiVersions(live: ApiVersions, union: CatalogUnion): ApiVersions {
+  return { ...live, versions: union.versions('', live.versions, () => false) };
 }
 
-export function mergeGroupList(live: ApiGroupList, builtins: Builtins, dropLeftovers: boolean): ApiGroupList {
+export function mergeGroupList(live: ApiGroupList, union: CatalogUnion, dropLeftovers: boolean): ApiGroupList {
   const listed = new Map(live.groups.map((group) => [group.name, group]));
-  const names = builtins.arrange([...listed.keys()]).filter((name) => name !== '');
-  const groups = names.flatMap((name) => mergeGroup(listed.get(name) ?? { name }, builtins, dropLeftovers) ?? []);
+  const names = union.arrange([...listed.keys()]).filter((name) => name !== '');
+  const groups = names.flatMap((name) => mergeGroup(listed.get(name) ?? { name }, union, dropLeftovers) ?? []);
   return { ...live, groups };
 }
 
 /** Undefined if nobody serves any version of it. */
-export function mergeGroup(live: ApiGroup, builtins: Builtins, dropLeftovers: boolean): ApiGroup | undefined {
-  if (!builtins.isBuiltinGroup(live.name)) return live;
+export function mergeGroup(live: ApiGroup, union: CatalogUnion, dropLeftovers: boolean): ApiGroup | undefined {
+  if (!union.isBuiltInGroup(live.name)) return live;
   const listed = new Map(live.versions?.map((entry) => [entry.version, entry]));
-  const versions = builtins
+  const versions = union
     .versions(live.name, [...listed.keys()], () => dropLeftovers)
     .map((version) => listed.get(version) ?? { groupVersion: `${live.name}/${version}`, version });
   return versions.length > 0 ? { ...live, versions, preferredVersion: versions[0] } : undefined;

@@ -6,7 +6,7 @@ import { pino } from 'pino';
 import t from 'tap';
 import { eventually } from '../../../testing/eventually.ts';
 import { createAuthority } from '../../../testing/control-plane/pki.ts';
-import { BeliefKeeper } from '../../../src/cluster/backend/front-proxy-check.ts';
+import { FrontProxyCheck } from '../../../src/cluster/backend/front-proxy-check.ts';
 import { parseCertificates, parseKeyPair } from '../../../src/credentials/pem.ts';
 import { headerRules } from '../../../src/identity/header-rules.ts';
 import { createClient } from '../../../src/kube/client.ts';
@@ -37,7 +37,7 @@ t.test('a rotated front-proxy pair is presented once the server accepts it, and 
   let checks = 0;
   const log = pino({ enabled: false });
   const onChange = () => checks++;
-  const keeper = new BeliefKeeper({
+  const keeper = new FrontProxyCheck({
     upstream,
     credentials: { proxyPair },
     rules,

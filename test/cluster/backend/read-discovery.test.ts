@@ -1,5 +1,5 @@
 import t from 'tap';
-import { CatalogKeeper } from '../../../src/cluster/backend/discovery-poller.ts';
+import { DiscoveryPoller } from '../../../src/cluster/backend/discovery-poller.ts';
 import { readServer } from '../../../src/cluster/backend/read-discovery.ts';
 import { ApiError } from '../../../src/kube/client.ts';
 import { clientOf, group, recordingLog, until } from '../../fixtures.ts';
@@ -141,7 +141,7 @@ t.test('garbled documents are named', async (t) => {
 t.test('a keeper holds on to the last good reading, and knows when it is in doubt', async (t) => {
   const { client, documents } = server();
   const { log, lines } = recordingLog();
-  const keeper = new CatalogKeeper({ client, log, canRead: () => true, onChange() {} });
+  const keeper = new DiscoveryPoller({ client, log, canRead: () => true, onChange() {} });
   const stop = new AbortController();
   const running = keeper.run(stop.signal);
   t.teardown(() => {

@@ -1,6 +1,6 @@
 import t from 'tap';
 import { readSidecarLease } from '../../../src/cluster/leases/format.ts';
-import { OwnLease } from '../../../src/cluster/leases/renewer.ts';
+import { LeaseRenewer } from '../../../src/cluster/leases/renewer.ts';
 import { ViewBuilder } from '../../../src/cluster/view-builder.ts';
 import { ApiError } from '../../../src/kube/client.ts';
 import { catalog, clientOf, recordingLog, until } from '../../fixtures.ts';
@@ -19,7 +19,7 @@ function start(t) {
       stop.signal.addEventListener('abort', reject);
     });
   });
-  const lease = new OwnLease({ ...SELF, client, report: () => '', log: recordingLog().log, onChange() {} });
+  const lease = new LeaseRenewer({ ...SELF, client, report: () => '', log: recordingLog().log, onChange() {} });
   const running = lease.run(stop.signal);
   t.teardown(() => {
     stop.abort();
@@ -63,7 +63,7 @@ t.test("a write that is refused, or hangs, doesn't keep the apiserver out of use
 
 t.test('the local apiserver starts to get traffic only once it is announced', async (t) => {
   const builder = new ViewBuilder(SELF, () => []);
-  const local: any = { healthy: true, state: 'ready', belief: {}, catalog: { fresh: true } };
+  const local: any = { healthy: true, state: 'ready', frontProxy: {}, catalog: { fresh: true } };
   const build = (announced, previous?) =>
     builder.build({ local, announced, peers: undefined, leasesCurrent: false }, previous);
   const waiting = build(false);

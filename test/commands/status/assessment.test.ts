@@ -2,7 +2,7 @@ import t from 'tap';
 import { assess } from '../../../src/commands/status/assessment.ts';
 import { printableJson } from '../../../src/commands/terminal.ts';
 import { assessmentText } from '../../../src/commands/status/text.ts';
-import { findings, NEW, NO_STORAGE, OLD } from './fixtures.ts';
+import { nodeStatuses, NEW, NO_STORAGE, OLD } from './fixtures.ts';
 
 const DOWN = { healthy: false, running: false };
 const GONE = { ...OLD, apiserver: 'silent', sidecar: 'silent' };
@@ -14,7 +14,7 @@ t.test('a healthy control plane in mid-upgrade', async (t) => {
     { metadata: { name: 'g.things' }, status: { storageVersions: [entry('c', 'g/v2'), entry('a', 'g/v1')] } },
     { metadata: { name: 'g.unpublished' } },
   ];
-  const text = assessmentText(assess(findings({ a: OLD, b: OLD, c: NEW }), { items, unknown: null }));
+  const text = assessmentText(assess(nodeStatuses({ a: OLD, b: OLD, c: NEW }), { items, unknown: null }));
   const expected = `APISERVER   VERSION   HEALTH    SIDECAR   ADDRESS
 a           v1.33.1   healthy   ready     10.0.0.1:6443
 b           v1.33.1   healthy   ready     10.0.0.1:6443
@@ -52,14 +52,14 @@ t.test('each fault is named, and makes it unsafe', async (t) => {
     [{ sees: { a: { takesOurWord: false } } }, 'healthy', 'ready', /^a: it doesn't accept the front-proxy pair/],
   ];
   for (const [change, health, sidecar, problem] of cases) {
-    const result = assess(findings({ a: OLD, b: { ...NEW, ...change }, c: NEW }), NO_STORAGE);
+    const result = assess(nodeStatuses({ a: OLD, b: { ...NEW, ...change }, c: NEW }), NO_STORAGE);
     t.has(result, { safe: false, apiservers: [{ health: 'healthy' }, { health, sidecar }] }, JSON.stringify(change));
     t.match(result.problems[0], problem);
   }
 });
 
 t.test('one server, or none, is never safe', async (t) => {
-  const alone = assess(findings({ a: OLD }), NO_STORAGE);
+  const alone = assess(nodeStatuses({ a: OLD }), NO_STORAGE);
   t.same(alone.problems, ['there is only one apiserver']);
   t.match(assessmentText(alone), 'everything answers 503');
   t.equal(assess([], NO_STORAGE).safe, false);
@@ -67,30 +67,30 @@ t.test('one server, or none, is never safe', async (t) => {
 
 t.test('a server that is down already counts toward what the next one costs', async (t) => {
   const sees = { b: DOWN };
-  const { apiservers } = assess(findings({ a: { ...OLD, sees }, b: GONE, c: { ...NEW, sees } }), NO_STORAGE);
+  const { apiservers } = assess(nodeStatuses({ a: { ...OLD, sees }, b: GONE, c: { ...NEW, sees } }), NO_STORAGE);
   t.same(apiservers[0].unavailableWhileDown, ['old.k8s.io/v1/relics']);
 });
 
 t.test('the expected number tells a replaced server from a lost one', async (t) => {
   const live = { ...NEW, sees: { old: DOWN } };
-  const found = findings({ a: live, b: live, old: GONE });
+  const found = nodeStatuses({ a: live, b: live, old: GONE });
   t.equal(assess(found, NO_STORAGE).safe, false);
   t.has(assess(found, NO_STORAGE, 2), { safe: true, apiservers: [{}, {}, { health: 'replaced' }] });
   t.strictSame(assess(found, NO_STORAGE, 2).partlyServed, []);
   t.has(assess(found, NO_STORAGE, 3), { safe: false, apiservers: [{}, {}, { health: 'silent' }] });
-  t.match(assess(findings({ a: NEW, b: NEW }), NO_STORAGE, 3).problems, [/3 apiservers were expected, but 2/]);
-  t.equal(assess(findings({ a: NEW, b: NEW, old: GONE }), NO_STORAGE, 2).safe, false, 'sidecars still use it');
+  t.match(assess(nodeStatuses({ a: NEW, b: NEW }), NO_STORAGE, 3).problems, [/3 apiservers were expected, but 2/]);
+  t.equal(assess(nodeStatuses({ a: NEW, b: NEW, old: GONE }), NO_STORAGE, 2).safe, false, 'sidecars still use it');
 });
 
 t.test('an emulated version is shown beside the real one', async (t) => {
-  const found = findings({ a: { ...OLD, gitVersion: 'v1.34.3' } });
+  const found = nodeStatuses({ a: { ...OLD, gitVersion: 'v1.34.3' } });
   t.match(assessmentText(assess(found, NO_STORAGE)), 'v1.34.3 as 1.33');
 });
 
 t.test('text from the cluster stays text', async (t) => {
   const odd = '\u001b[2J\u009b\u202e\r\nSAFE to take one apiserver down.';
   const node = { ...NEW, gitVersion: odd, obstacle: odd, apis: { v1: ['pods', odd] } };
-  const result = assess(findings({ a: OLD, [odd]: node }), { items: [], unknown: odd });
+  const result = assess(nodeStatuses({ a: OLD, [odd]: node }), { items: [], unknown: odd });
   for (const output of [assessmentText(result), printableJson(result)]) {
     t.match(output, /^[\n -~]+$/);
     t.notMatch(output, /^\s*SAFE/m);

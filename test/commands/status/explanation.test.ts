@@ -2,17 +2,17 @@ import t from 'tap';
 import { status } from '../../../src/commands/status/command.ts';
 import { clientVersion } from '../../../src/routing/version.ts';
 import { explain } from '../../../src/commands/status/explanation.ts';
-import { standpoints } from '../../../src/commands/status/sidecar-views.ts';
+import { sidecarViews } from '../../../src/commands/status/sidecar-views.ts';
 import { explanationText } from '../../../src/commands/status/text.ts';
-import { findings, NEW, OLD } from './fixtures.ts';
+import { nodeStatuses, NEW, OLD } from './fixtures.ts';
 
 const NODES = { a: OLD, b: NEW, c: NEW };
 const THINGS = 'GET /apis/new.k8s.io/v1/things';
 
 function explanation(nodes, request: string, storageVersions = []) {
   const [method, target, version] = request.split(' ');
-  const found = findings(nodes);
-  const all = standpoints(found, storageVersions, new Set(['example.com/v1/widgets']));
+  const found = nodeStatuses(nodes);
+  const all = sidecarViews(found, storageVersions, new Set(['example.com/v1/widgets']));
   return explain({ method, target, client: clientVersion(version, undefined) }, found, all);
 }
 const routes = (nodes, request, storageVersions?) =>

@@ -11,7 +11,7 @@ export const NO_STORAGE = { items: [], unknown: null };
  * Nodes are written `{ a: OLD, b: { ...NEW, apiserver: 'silent' } }`. `apiserver` and `sidecar` may be `silent` or
  * `none`. `sees` changes what that node's sidecar reports of others, who are otherwise healthy.
  */
-export function roster(nodes: Record<string, any>, renewTime: string) {
+export function leases(nodes: Record<string, any>, renewTime: string) {
   const entries = Object.entries(nodes);
   const timeFor = (state) => (state === 'silent' ? 'long ago' : renewTime);
   const identities = entries
@@ -44,8 +44,8 @@ export function roster(nodes: Record<string, any>, renewTime: string) {
 }
 
 /** What two looks, a renewal apart, find. */
-export function findings(nodes: Record<string, any>) {
+export function nodeStatuses(nodes: Record<string, any>) {
   const survey = new Survey();
-  survey.look(roster(nodes, 'first'), 0);
-  return survey.look(roster(nodes, 'second'), 10_000);
+  survey.look(leases(nodes, 'first'), 0);
+  return survey.look(leases(nodes, 'second'), 10_000);
 }

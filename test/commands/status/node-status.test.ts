@@ -1,7 +1,7 @@
 import t from 'tap';
 import { ApiError } from '../../../src/kube/client.ts';
 import { isSettled, survey, Survey } from '../../../src/commands/status/node-status.ts';
-import { findings, NEW, OLD, roster } from './fixtures.ts';
+import { nodeStatuses, NEW, OLD, leases } from './fixtures.ts';
 
 const NODES = { a: OLD, b: NEW };
 const { signal } = new AbortController();
@@ -10,22 +10,22 @@ const alive = (found) => found.map(({ renewed, report }) => [renewed, report !==
 t.test('only a renewal that was seen counts, and not for ever', async (t) => {
   const state = new Survey();
   const now = new Date().toISOString();
-  t.same(alive(state.look(roster(NODES, now), 0)), ['false,false', 'false,false'], 'however recent its time');
-  t.same(alive(state.look(roster(NODES, now), 500)), ['false,false', 'false,false']);
-  t.same(alive(state.look(roster(NODES, '1999'), 1000)), ['true,true', 'true,true'], 'however wrong its clock');
-  t.same(alive(state.look(roster(NODES, '1999'), 60_000)), ['false,false', 'false,false']);
+  t.same(alive(state.look(leases(NODES, now), 0)), ['false,false', 'false,false'], 'however recent its time');
+  t.same(alive(state.look(leases(NODES, now), 500)), ['false,false', 'false,false']);
+  t.same(alive(state.look(leases(NODES, '1999'), 1000)), ['true,true', 'true,true'], 'however wrong its clock');
+  t.same(alive(state.look(leases(NODES, '1999'), 60_000)), ['false,false', 'false,false']);
 });
 
 t.test('a server whose Leases vanish is not lost from sight, and a new one is alive', async (t) => {
   const state = new Survey();
-  state.look(roster(NODES, 'first'), 0);
-  state.look(roster(NODES, 'second'), 1);
-  const found = state.look(roster({ a: OLD, c: NEW }, 'second'), 2);
+  state.look(leases(NODES, 'first'), 0);
+  state.look(leases(NODES, 'second'), 1);
+  const found = state.look(leases({ a: OLD, c: NEW }, 'second'), 2);
   t.same(alive(found), ['true,true', 'false,false', 'true,true']);
 });
 
 t.test('the wait ends when nothing more can be learnt', async (t) => {
-  const settled = (node) => isSettled(findings({ a: { ...OLD, ...node } })[0]);
+  const settled = (node) => isSettled(nodeStatuses({ a: { ...OLD, ...node } })[0]);
   t.ok(settled({}));
   t.ok(settled({ sidecar: 'none' }));
   t.ok(settled({ apiserver: 'silent', sees: { a: { healthy: false } } }), 'its sidecar says it is down');
@@ -37,7 +37,7 @@ t.test('a failed look is repeated, unless it was refused', async (t) => {
   let looks = 0;
   async function flaky() {
     if (++looks === 1) throw new Error('connection reset');
-    return roster(NODES, `look ${looks}`);
+    return leases(NODES, `look ${looks}`);
   }
   t.same(alive(await survey(flaky, 60_000, signal)), ['true,true', 'true,true']);
 
@@ -47,6 +47,6 @@ t.test('a failed look is repeated, unless it was refused', async (t) => {
 });
 
 t.test('an interrupted survey gives no result', async (t) => {
-  const read = async () => roster(NODES, 'same');
+  const read = async () => leases(NODES, 'same');
   await t.rejects(survey(read, 60_000, AbortSignal.abort()), { message: 'interrupted' });
 });

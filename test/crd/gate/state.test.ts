@@ -27,7 +27,7 @@ for (const [change, observed, open] of [
 
 t.test('a new schema is fenced without a drain, and later ones do not starve it', async (t) => {
   const gate = openGate();
-  gate.flights.add('a write');
+  gate.inFlight.add('a write');
   gate.observe(crd({ generation: 2 }));
   const round = gate.beginRound(0);
   t.notOk(gate.hasSettled({ uid: 'first', generation: 2 }));
@@ -41,13 +41,13 @@ t.test("a deleted CRD's round opens nothing for its namesake, whose own waits fo
   const gate = new Gate(0);
   gate.observe(crd());
   const round = gate.beginRound(0);
-  gate.flights.add('a write');
+  gate.inFlight.add('a write');
   gate.observe(undefined);
   gate.observe(crd({ uid: 'second' }));
   gate.finishRound(round);
   t.notOk(gate.open);
   t.notOk(gate.wantsRound(0));
-  gate.flights.clear();
+  gate.inFlight.clear();
   t.ok(gate.wantsRound(0));
 });
 
@@ -75,16 +75,16 @@ t.test("only a CRD that the last process had finished with skips the wait for th
   t.notOk(gate.open, 'it is still fenced');
 });
 
-t.test('an excused gate is open only while its CRD is unchanged and nothing holds it', async (t) => {
+t.test('an failedOpen gate is open only while its CRD is unchanged and nothing holds it', async (t) => {
   const gate = openGate();
   gate.close();
-  gate.excuse();
+  gate.failOpen();
   t.ok(gate.open && gate.unfenced);
   gate.hold('x');
   t.notOk(gate.open);
   gate.release('x');
   gate.observe(crd({ generation: 2 }));
-  gate.excuse();
+  gate.failOpen();
   t.notOk(gate.open);
   gate.finishRound(gate.beginRound(0));
   t.ok(gate.open && !gate.unfenced);

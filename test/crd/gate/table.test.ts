@@ -10,7 +10,7 @@ async function setUp(t, capacity?) {
   await advance(LINGER_MS);
   const switchStorage = () => gates.update(NAME, (gate) => gate.observe(crd({ generation: 2, storage: 'v2' })));
   const wantsRound = () => gates.get(NAME).wantsRound(performance.now());
-  const wait = (request = write()) => track(gates.room.wait(NAME, request, true));
+  const wait = (request = write()) => track(gates.waitQueue.wait(NAME, request, true));
   return { gates, registry, advance, finishRound, switchStorage, wantsRound, wait };
 }
 
@@ -22,10 +22,10 @@ t.test('writes wait while their gate is closed, and count from the moment that i
   await advance(1000);
   t.ok(waiting.pending);
   finishRound();
-  t.equal(gates.get(NAME).flights.size, 1);
+  t.equal(gates.get(NAME).inFlight.size, 1);
   await advance(0);
   waiting.value.release({ status: 201 });
-  t.equal(gates.get(NAME).flights.size, 0);
+  t.equal(gates.get(NAME).inFlight.size, 0);
 });
 
 t.test('a write that waits too long gets a 503, and one whose client leaves is dropped', async (t) => {
@@ -38,7 +38,7 @@ t.test('a write that waits too long gets a 503, and one whose client leaves is d
   t.same([patient.pending, gone.pending], [true, false]);
   await advance(10);
   t.match(patient.error, { status: 503, reason: 'crd_gate_timeout' });
-  t.notOk(gates.room.has(NAME));
+  t.notOk(gates.waitQueue.has(NAME));
   t.match(await registry.metrics(), /refused_total\{reason="timeout"\} 1\n/);
   t.match(await registry.metrics(), /uvip_crd_writes_waiting 0\n/);
 });
@@ -98,7 +98,7 @@ for (const [flooder, caller] of [
   });
 }
 
-t.test('held bytes are bounded, and the largest holder makes room', async (t) => {
+t.test('held bytes are bounded, and the largest holder makes waitQueue', async (t) => {
   const { advance, switchStorage, wait } = await setUp(t);
   switchStorage();
   const large = [1, 2, 3].map(() => wait(write({ bytes: 450, caller: { key: 'large' } })));
