@@ -1,5 +1,5 @@
 import { compare, say, type Story } from './stage.ts';
-import { switchUnderWrites } from '../e2e/crd/switches.ts';
+import { switchUnderWrites } from '../testing/workloads/crd-switches.ts';
 import { Widgets } from '../testing/fixtures/widgets.ts';
 
 const CHANGES = 15;

@@ -38,7 +38,7 @@ const e2e = () => ({ title: 'End-to-end tests', folder: 'e2e', files: testsIn('e
 const older = (pair) => ({
   ...e2e(),
   title: `End-to-end tests on ${pair.replace(',', ' + ')}`,
-  files: testsIn('e2e', /^e2e\/(routing[^/]*|discovery[^/]*|crd\/[^/]*)\.test\.ts$/),
+  files: testsIn('e2e', /^e2e\/(routing|discovery|crd)\/[^/]*\.test\.ts$/),
   env: { UVIP_E2E_VERSIONS: pair },
 });
 const script = (file) => (args) => exitCodeOf('node', [file, ...args]);

@@ -14,7 +14,7 @@
 //   t.test('behind a balancer', needs('haproxy'), ...);                       // see cluster.run, cluster.balancer
 //
 // ClusterOptions in cluster.ts lists the options. A script without tap uses Cluster.create(), start() and stop().
-// Run one file with: npm run test:e2e -- e2e/routing.test.ts
+// Run one file with: npm run test:e2e -- e2e/routing/routing.test.ts
 import type { Test } from 'tap';
 import { Cluster, type ClusterOptions } from './control-plane/cluster.ts';
 

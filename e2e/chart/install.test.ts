@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import t from 'tap';
 import { checkBelief } from '../../src/identity/self-review.ts';
 import { eventually, Metrics, NEW, PORTS, ROOT, startCluster } from '../../testing/index.ts';
-import { ALL_MONITORING, CHART, chartFile, helm, hostedChart, render } from './helm.ts';
+import { ALL_MONITORING, CHART, chartFile, helm, hostedChart, render } from '../../testing/programs/helm.ts';
 
 const cluster = await startCluster(t, { servers: [{ version: NEW }], rbac: false, storageVersionApi: true });
 const [a] = cluster.nodes;

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { ROOT } from '../../testing/index.ts';
-import { ALL_MONITORING, CHART, chartFile, helm, hostedChart, render } from './helm.ts';
+import { ALL_MONITORING, CHART, chartFile, helm, hostedChart, render } from '../../testing/programs/helm.ts';
 
 const read = (path: string) => readFileSync(join(ROOT, path), 'utf8');
 

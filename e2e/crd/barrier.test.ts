@@ -16,8 +16,8 @@ import {
   systemProgram,
   FRONT_PROXY_NAME,
 } from '../../testing/index.ts';
-import { storedVersion } from './ledger.ts';
-import { uvipWait } from './uvip-wait.ts';
+import { storedVersion } from '../../testing/workloads/crd-ledger.ts';
+import { uvipWait } from '../../testing/programs/uvip.ts';
 import { confirmed, CRDS, Widgets } from '../../testing/fixtures/widgets.ts';
 
 const cluster = await startCluster(t, {

@@ -5,9 +5,9 @@ import t from 'tap';
 import { parse } from 'yaml';
 import { fenceName } from '../../src/crd/sync/fence.ts';
 import { crdGone, eventually, NEW, OLD, ROOT, startCluster } from '../../testing/index.ts';
-import { audit, JSON_STORAGE, serverId, storedVersion, Writers } from './ledger.ts';
-import { uvipWait } from './uvip-wait.ts';
-import { startWebhook, WEBHOOKS } from './webhook.ts';
+import { audit, JSON_STORAGE, serverId, storedVersion, Writers } from '../../testing/workloads/crd-ledger.ts';
+import { uvipWait } from '../../testing/programs/uvip.ts';
+import { startWebhook, WEBHOOKS } from '../../testing/stand-ins/webhook.ts';
 import { confirmed, CRDS, Widgets } from '../../testing/fixtures/widgets.ts';
 
 const FLAGS = ['--crd-barrier-timeout=60s', '--crd-write-timeout=1s'];

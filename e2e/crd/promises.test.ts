@@ -4,10 +4,10 @@ import t from 'tap';
 import { isGatedName, projectCrd } from '../../src/crd/crd.ts';
 import { crdDigest } from '../../src/crd/sync/fail-open.ts';
 import { eventually, grant, NEW, OLD, startCluster } from '../../testing/index.ts';
-import { audit, JSON_STORAGE, storedVersion, Writers } from './ledger.ts';
-import { switchUnderWrites } from './switches.ts';
-import { uvipWait } from './uvip-wait.ts';
-import { startWebhook } from './webhook.ts';
+import { audit, JSON_STORAGE, storedVersion, Writers } from '../../testing/workloads/crd-ledger.ts';
+import { switchUnderWrites } from '../../testing/workloads/crd-switches.ts';
+import { uvipWait } from '../../testing/programs/uvip.ts';
+import { startWebhook } from '../../testing/stand-ins/webhook.ts';
 import { confirmed, CRDS, Widgets } from '../../testing/fixtures/widgets.ts';
 
 const PATIENT = ['--crd-barrier-timeout=60s', '--crd-write-timeout=60s'];

@@ -4,7 +4,7 @@ import { apiserverId, LEASES_PATH } from '../../src/cluster/leases/format.ts';
 import { aggregatedResources, outcome, outcomesDuring, RETRY } from '../../testing/clients/answers.ts';
 import { createAuthority, eventually, NEW_SERVER, OLD_SERVER, PORTS, SKEW, startCluster } from '../../testing/index.ts';
 import { bugsLogged, CRDS, UNKNOWN, warningsFromNow, widgets } from '../../testing/fixtures/faults.ts';
-import { leasePath, plantLease, startImpostor } from './stand-ins.ts';
+import { leasePath, plantLease, startImpostor } from '../../testing/stand-ins/peers.ts';
 
 const GPU = `${SKEW.deviceClasses.path}/gpu`;
 const A_DAY_AHEAD = `const Real = Date;

@@ -3,7 +3,7 @@ import t from 'tap';
 import { outcome, RETRY } from '../../testing/clients/answers.ts';
 import { eventually, NEW_SERVER, OLD_SERVER, SKEW, startCluster } from '../../testing/index.ts';
 import { bugsLogged, CONFIG_MAPS, NAMESPACE, UNKNOWN, warningsFromNow } from '../../testing/fixtures/faults.ts';
-import { startCable } from './stand-ins.ts';
+import { startCable } from '../../testing/stand-ins/peers.ts';
 
 const GPU = `${SKEW.deviceClasses.path}/gpu`;
 const SILENT = 'apiserver is unhealthy: it has stopped answering';

@@ -4,7 +4,7 @@ import t from 'tap';
 import { outcome, RETRY } from '../../testing/clients/answers.ts';
 import { Cluster, eventually, grantSidecarRights, kubeconfigText, NEW_SERVER } from '../../testing/index.ts';
 import { bugsLogged, CRDS, NAMESPACE, UNKNOWN, warningsFromNow, widgets } from '../../testing/fixtures/faults.ts';
-import { startCable } from './stand-ins.ts';
+import { startCable } from '../../testing/stand-ins/peers.ts';
 
 const cluster = await Cluster.create({ servers: [NEW_SERVER], sidecar: { flags: ['--crd-write-timeout=1s'] } });
 t.teardown(async () => {

@@ -5,8 +5,8 @@ import { connect } from 'node:tls';
 import { once } from 'node:events';
 import t, { type Test } from 'tap';
 import { createAuthority, eventually, NEW, OLD, startCluster, type RequestOptions } from '../../testing/index.ts';
-import { checkSidecars } from '../streams/health.ts';
-import { HOP, throughUvip, whoAmI } from './review.ts';
+import { checkSidecars } from '../../testing/control-plane/check-sidecars.ts';
+import { HOP, throughUvip, whoAmI } from '../../testing/clients/self-review.ts';
 
 const UID_OID = '1.3.6.1.4.1.57683.2';
 const MASTERS = 'system:masters';

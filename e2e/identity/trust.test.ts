@@ -13,8 +13,8 @@ import {
   startCluster,
   writeKeyPair,
 } from '../../testing/index.ts';
-import { checkSidecars } from '../streams/health.ts';
-import { whoAmI } from './review.ts';
+import { checkSidecars } from '../../testing/control-plane/check-sidecars.ts';
+import { whoAmI } from '../../testing/clients/self-review.ts';
 
 const WEBHOOKS = '/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations';
 const CUSTOM = { 'X-Auth-Who': 'root', 'X-Auth-Team': 'system:masters', 'X-Auth-More-Scopes': 'all' };

@@ -4,8 +4,8 @@ import { chownSync, cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, rea
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { NEW_SERVER, OLD_SERVER, ROOT, SKEW, startCluster, systemProgram } from '../../testing/index.ts';
-import { atExit } from './at-exit.ts';
-import { buildRoot, runtimeRoot } from './base.ts';
+import { atExit } from '../../testing/at-exit.ts';
+import { buildRoot, runtimeRoot } from '../../testing/fixtures/base-image.ts';
 
 const missing = [
   !systemProgram('buildah') && 'buildah (apt-get install buildah)',

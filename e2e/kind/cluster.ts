@@ -6,7 +6,7 @@ import { delimiter, dirname, join } from 'node:path';
 import { eventually, kubernetesTool, NEW, OLD, ROOT, SKEW, startCommand, tool } from '../../testing/index.ts';
 import { documented } from '../kubeadm/docs.ts';
 import type { Side, SkewedCluster } from '../scenarios/index.ts';
-import { SKEW_PATCH, skewPatch } from './skew-patch.ts';
+import { SKEW_PATCH, skewPatch } from '../../testing/kubeadm/skew-patch.ts';
 
 const NAME = `uvip-e2e-${process.pid}`;
 const IMAGE = 'uvip:e2e';

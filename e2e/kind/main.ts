@@ -11,7 +11,7 @@ if (missing.length > 0) {
 
 const { default: t } = await import('tap');
 t.setTimeout(55 * 60_000);
-const { atExit } = await import('../image/at-exit.ts');
+const { atExit } = await import('../../testing/at-exit.ts');
 const { runScenarios } = await import('../scenarios/index.ts');
 const { KindCluster } = await import('./cluster.ts');
 const { runStreams } = await import('./streams.ts');

@@ -5,8 +5,8 @@ import { readFileSync } from 'node:fs';
 import t, { type Test } from 'tap';
 import { eventually, needs, NEW, OLD, tool } from '../../testing/index.ts';
 import { documented } from './docs.ts';
-import { ADDRESS, Host, NODE, PATCH } from './host.ts';
-import { Kubelet } from './kubelet.ts';
+import { ADDRESS, Host, NODE, PATCH } from '../../testing/kubeadm/host.ts';
+import { Kubelet } from '../../testing/kubeadm/kubelet.ts';
 
 const CLUSTER = {
   apiServer: {

@@ -2,8 +2,8 @@
 import t from 'tap';
 import { parse } from 'yaml';
 import { needs, NEW, OLD, SKEW } from '../../testing/index.ts';
-import { SKEW_PATCH, skewPatch } from '../kind/skew-patch.ts';
-import { ADDRESS, Host, MANIFEST, PATCH } from './host.ts';
+import { SKEW_PATCH, skewPatch } from '../../testing/kubeadm/skew-patch.ts';
+import { ADDRESS, Host, MANIFEST, PATCH } from '../../testing/kubeadm/host.ts';
 
 async function render(host: Host, flags = '--config /etc/kubeadm.yaml') {
   await host.run(`kubeadm init phase control-plane apiserver ${flags}`);

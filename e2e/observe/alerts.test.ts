@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import t from 'tap';
-import { CHART, chartFile } from '../chart/helm.ts';
+import { CHART, chartFile } from '../../testing/programs/helm.ts';
 import { needs, startCommand, systemProgram } from '../../testing/index.ts';
 import { ALERT_CASES, type Series } from './alert-cases.ts';
 

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { REASONS } from '../../src/routing/route.ts';
-import { chartFile } from '../chart/helm.ts';
+import { chartFile } from '../../testing/programs/helm.ts';
 import { Widgets } from '../../testing/fixtures/widgets.ts';
 import { asVersion } from '../../testing/clients/answers.ts';
 import {
@@ -17,7 +17,7 @@ import {
   systemProgram,
 } from '../../testing/index.ts';
 import { ALERT_CASES } from './alert-cases.ts';
-import { metricsIn, startPrometheus } from './prometheus.ts';
+import { metricsIn, startPrometheus } from '../../testing/programs/prometheus.ts';
 
 const RULES = chartFile('files/alerts.yaml').groups.flatMap((group) => group.rules);
 const DASHBOARD = chartFile('files/dashboard.json');

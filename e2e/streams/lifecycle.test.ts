@@ -17,8 +17,8 @@ import {
   startCluster,
   writeKeyPair,
 } from '../../testing/index.ts';
-import { whoAmI } from '../identity/review.ts';
-import { checkSidecars } from './health.ts';
+import { whoAmI } from '../../testing/clients/self-review.ts';
+import { checkSidecars } from '../../testing/control-plane/check-sidecars.ts';
 
 const MAPS = '/api/v1/namespaces/default/configmaps';
 

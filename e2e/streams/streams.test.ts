@@ -7,9 +7,9 @@ import { buffer } from 'node:stream/consumers';
 import { gunzipSync } from 'node:zlib';
 import t from 'tap';
 import { eventually, startCluster, type RequestOptions } from '../../testing/index.ts';
-import { HOP } from '../identity/review.ts';
-import { checkSidecars } from './health.ts';
-import { LOGS, startKubelet } from './kubelet.ts';
+import { HOP } from '../../testing/clients/self-review.ts';
+import { checkSidecars } from '../../testing/control-plane/check-sidecars.ts';
+import { LOGS, startKubelet } from '../../testing/stand-ins/kubelet-server.ts';
 import { testTunnels } from './tunnels.ts';
 
 const MAPS = '/api/v1/namespaces/default/configmaps';

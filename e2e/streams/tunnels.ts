@@ -7,7 +7,7 @@ import { text } from 'node:stream/consumers';
 import { connect } from 'node:tls';
 import type { Test } from 'tap';
 import { eventually, type Cluster, type Endpoint } from '../../testing/index.ts';
-import { EXEC, type startKubelet } from './kubelet.ts';
+import { EXEC, type startKubelet } from '../../testing/stand-ins/kubelet-server.ts';
 
 const PROTOCOLS = ['v4.channel.k8s.io', 'v3.channel.k8s.io', 'v2.channel.k8s.io', 'channel.k8s.io'];
 const SPDY = { connection: 'Upgrade', upgrade: 'SPDY/3.1', 'x-stream-protocol-version': PROTOCOLS };

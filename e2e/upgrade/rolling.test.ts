@@ -2,8 +2,8 @@
 import t from 'tap';
 import { bugsLogged, CONFIG_MAPS, CRDS, widgets } from '../../testing/fixtures/faults.ts';
 import { eventually, needs, NEW_SERVER, OLD_SERVER, SKEW, startCluster } from '../../testing/index.ts';
-import { startHaproxy } from './haproxy.ts';
-import { Workload } from './workload.ts';
+import { startHaproxy } from '../../testing/programs/haproxy.ts';
+import { Workload } from '../../testing/workloads/upgrade.ts';
 
 // Without this, an apiserver that gets SIGTERM waits a minute for its watches.
 const QUICK_STOP = '--shutdown-watch-termination-grace-period=1s';

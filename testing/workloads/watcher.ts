@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Client } from './client.ts';
+import type { Client } from './retrying-client.ts';
 
 /** Follows a collection as an informer does, and can tell afterwards which creations it wasn't told of. */
 export class Watcher {

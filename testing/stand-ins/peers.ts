@@ -4,7 +4,7 @@ import type { RequestListener } from 'node:http';
 import { createServer as createHttpsServer } from 'node:https';
 import { connect, createServer, type Socket } from 'node:net';
 import { apiserverId, LEASES_PATH, sidecarLeaseName } from '../../src/cluster/leases/format.ts';
-import { PORTS, type Cluster, type Endpoint } from '../../testing/index.ts';
+import { PORTS, type Cluster, type Endpoint } from '../index.ts';
 
 export const leasePath = (hostname: string) => `${LEASES_PATH}/${sidecarLeaseName(apiserverId(hostname))}`;
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { eventually, type Cluster, type Node } from '../../testing/index.ts';
-import { Client } from './client.ts';
+import { eventually, type Cluster, type Node } from '../index.ts';
+import { Client } from './retrying-client.ts';
 import { Watcher } from './watcher.ts';
 
 const PAUSE_MS = 200;

@@ -1,9 +1,9 @@
 // Routing between one old and one new apiserver, both healthy.
 import t from 'tap';
-import { asVersion } from '../testing/clients/answers.ts';
-import { NEW, NEW_SERVER, OLD, OLD_SERVER, SKEW, startCluster } from '../testing/index.ts';
-import { runScenarios } from './scenarios/index.ts';
-import { hasNewField, podTemplateWithNewField } from '../testing/fixtures/version-skew.ts';
+import { asVersion } from '../../testing/clients/answers.ts';
+import { NEW, NEW_SERVER, OLD, OLD_SERVER, SKEW, startCluster } from '../../testing/index.ts';
+import { runScenarios } from '../scenarios/index.ts';
+import { hasNewField, podTemplateWithNewField } from '../../testing/fixtures/version-skew.ts';
 
 const NAMESPACE = '/api/v1/namespaces/default';
 const POD_TEMPLATES = `${NAMESPACE}/podtemplates`;

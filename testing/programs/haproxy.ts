@@ -1,4 +1,4 @@
-import { systemProgram, type Cluster } from '../../testing/index.ts';
+import { systemProgram, type Cluster } from '../index.ts';
 
 /** HAProxy with TCP passed through and `/readyz` checked. It listens at `cluster.balancer`. */
 export async function startHaproxy(cluster: Cluster): Promise<void> {

@@ -3,8 +3,8 @@ import { once } from 'node:events';
 import { createServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
 import { json } from 'node:stream/consumers';
-import { eventually, type Cluster } from '../../testing/index.ts';
-import { CRDS, Widgets } from '../../testing/fixtures/widgets.ts';
+import { eventually, type Cluster } from '../index.ts';
+import { CRDS, Widgets } from '../fixtures/widgets.ts';
 
 export const WEBHOOKS = '/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations';
 

@@ -1,6 +1,6 @@
 import type { ClientHttp2Session } from 'node:http2';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Endpoint, Identity, RequestOptions, Response, Watch } from '../../testing/index.ts';
+import type { Endpoint, Identity, RequestOptions, Response, Watch } from '../index.ts';
 
 const RETRIES = 10;
 

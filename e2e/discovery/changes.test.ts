@@ -1,8 +1,8 @@
 // Discovery as CRDs and aggregated APIs come and go, on servers that each have one version of resource.k8s.io.
 import { gunzipSync } from 'node:zlib';
 import t from 'tap';
-import { AGGREGATED, aggregatedResources, asVersion, outcome } from '../testing/clients/answers.ts';
-import { crdGone, eventually, NEW, OLD, startCluster } from '../testing/index.ts';
+import { AGGREGATED, aggregatedResources, asVersion, outcome } from '../../testing/clients/answers.ts';
+import { crdGone, eventually, NEW, OLD, startCluster } from '../../testing/index.ts';
 
 const CRDS = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
 const API_SERVICES = '/apis/apiregistration.k8s.io/v1/apiservices';

@@ -1,5 +1,5 @@
 import type { Test } from 'tap';
-import { eventually, type Cluster } from '../../testing/index.ts';
+import { eventually, type Cluster } from '../index.ts';
 
 const BUGS = ['unexpected error', 'failed to handle a request'];
 

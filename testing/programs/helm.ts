@@ -1,7 +1,7 @@
 import { cpSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { parse, parseAllDocuments } from 'yaml';
-import { ROOT, startCommand, tool } from '../../testing/index.ts';
+import { ROOT, startCommand, tool } from '../index.ts';
 
 export const CHART = join(ROOT, 'charts/uvip');
 export const ALL_MONITORING = {
@@ -27,7 +27,7 @@ export async function render(values: object, chart = CHART): Promise<Record<stri
 
 /** Puts together, in `folder`, a chart that uses uvip's as a dependency. */
 export function hostedChart(folder: string): string {
-  cpSync(join(import.meta.dirname, 'hosted'), folder, { recursive: true });
+  cpSync(join(ROOT, 'e2e/chart/hosted'), folder, { recursive: true });
   cpSync(CHART, join(folder, 'charts/uvip'), { recursive: true });
   return folder;
 }

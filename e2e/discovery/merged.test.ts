@@ -3,8 +3,8 @@ import { gunzipSync } from 'node:zlib';
 import protobuf from 'protobufjs/minimal.js';
 import t from 'tap';
 import { parse } from 'yaml';
-import { AGGREGATED, aggregatedResources, asVersion } from '../testing/clients/answers.ts';
-import { NEW, NEW_SERVER, OLD, OLD_SERVER, SKEW, startCluster } from '../testing/index.ts';
+import { AGGREGATED, aggregatedResources, asVersion } from '../../testing/clients/answers.ts';
+import { NEW, NEW_SERVER, OLD, OLD_SERVER, SKEW, startCluster } from '../../testing/index.ts';
 
 const PROTOBUF = 'application/vnd.kubernetes.protobuf';
 const RESOURCE_VERSION = SKEW.deviceClasses.apiVersion;

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
-import { CHART, render } from '../chart/helm.ts';
-import { tool, type Cluster } from '../../testing/index.ts';
+import { CHART, render } from './helm.ts';
+import { tool, type Cluster } from '../index.ts';
 
 /** Starts a Prometheus with the chart's alerts, which labels the sidecars as the chart's PodMonitor would. */
 export async function startPrometheus(cluster: Cluster) {

@@ -5,7 +5,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parse } from 'yaml';
-import { eventually, kubernetesTool, ROOT, type Daemon } from '../../testing/index.ts';
+import { eventually, kubernetesTool, ROOT, type Daemon } from '../index.ts';
 import { NODE, type Host } from './host.ts';
 
 const COMPONENTS = ['kube-apiserver', 'kube-controller-manager', 'kube-scheduler'];

@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { delimiter, dirname, join } from 'node:path';
 import type { Test } from 'tap';
 import { stringify } from 'yaml';
-import { Daemon, kubernetesTool, OLD, ROOT, startCommand, tool } from '../../testing/index.ts';
+import { Daemon, kubernetesTool, OLD, ROOT, startCommand, tool } from '../index.ts';
 
 export const NODE = 'cp1';
 /** From the range for documentation. The namespace has no link to anywhere else. */

@@ -1,6 +1,6 @@
 import { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { NEW, type Endpoint, type Node, type RequestOptions } from '../../testing/index.ts';
+import { NEW, type Endpoint, type Node, type RequestOptions } from '../index.ts';
 
 export const REVIEWS = '/apis/authentication.k8s.io/v1/selfsubjectreviews';
 /** Makes the old server's sidecar pass a request to the new one's. */

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:https';
 import { json } from 'node:stream/consumers';
 import t from 'tap';
-import { aggregatedResources, asVersion, outcome, outcomesDuring, RETRY } from '../testing/clients/answers.ts';
+import { aggregatedResources, asVersion, outcome, outcomesDuring, RETRY } from '../../testing/clients/answers.ts';
 import {
   eventually,
   grantSidecarRights,
@@ -15,7 +15,7 @@ import {
   PORTS,
   SKEW,
   startCluster,
-} from '../testing/index.ts';
+} from '../../testing/index.ts';
 
 const NAMESPACE = '/api/v1/namespaces/default';
 const CONFIG_MAPS = `${NAMESPACE}/configmaps`;

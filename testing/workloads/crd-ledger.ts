@@ -4,8 +4,8 @@ import { once } from 'node:events';
 import { request } from 'node:http';
 import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { eventually, type Cluster, type Endpoint, type Node, type Response } from '../../testing/index.ts';
-import { bareVersion, type Widgets } from '../../testing/fixtures/widgets.ts';
+import { eventually, type Cluster, type Endpoint, type Node, type Response } from '../index.ts';
+import { bareVersion, type Widgets } from '../fixtures/widgets.ts';
 
 /** With this, etcd holds StorageVersion objects as JSON too. */
 export const JSON_STORAGE = '--storage-media-type=application/json';

@@ -1,6 +1,6 @@
-import { eventually, type Cluster } from '../../testing/index.ts';
-import { audit, Writers, type Verdict } from './ledger.ts';
-import { confirmed, type Widgets } from '../../testing/fixtures/widgets.ts';
+import { eventually, type Cluster } from '../index.ts';
+import { audit, Writers, type Verdict } from './crd-ledger.ts';
+import { confirmed, type Widgets } from '../fixtures/widgets.ts';
 
 export interface Switches {
   route: 'uvip' | 'direct';

@@ -5,7 +5,7 @@ import { createServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { Test } from 'tap';
-import type { Cluster } from '../../testing/index.ts';
+import type { Cluster } from '../index.ts';
 
 export const POD = '/api/v1/namespaces/default/pods/shell';
 export const EXEC = `${POD}/exec?command=sh&stdin=true&stdout=true`;

@@ -1,8 +1,8 @@
 // Routing with the StorageVersion API on, going and coming. The other routing tests run without it.
 import t from 'tap';
-import { outcome, RETRY } from '../testing/clients/answers.ts';
-import { eventually, NEW, NEW_SERVER, OLD, OLD_SERVER, SKEW, startCluster } from '../testing/index.ts';
-import { runScenarios } from './scenarios/index.ts';
+import { outcome, RETRY } from '../../testing/clients/answers.ts';
+import { eventually, NEW, NEW_SERVER, OLD, OLD_SERVER, SKEW, startCluster } from '../../testing/index.ts';
+import { runScenarios } from '../scenarios/index.ts';
 
 const STORAGE_VERSIONS = '/apis/internal.apiserver.k8s.io/v1alpha1/storageversions';
 const UNKNOWN = '/apis/nothing.example.com/v1/things';

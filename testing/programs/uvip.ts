@@ -1,6 +1,6 @@
 import { join } from 'node:path';
-import { ROOT, startCommand, type Endpoint } from '../../testing/index.ts';
-import type { Widgets } from '../../testing/fixtures/widgets.ts';
+import { ROOT, startCommand, type Endpoint } from '../index.ts';
+import type { Widgets } from '../fixtures/widgets.ts';
 
 /** Runs the built `uvip wait`. By default it looks once. */
 export function uvipWait(endpoint: Endpoint, { name }: Widgets, timeout = '0s') {
