@@ -1,10 +1,10 @@
 import { createHash } from 'node:crypto';
+import { LRUCache } from 'lru-cache';
 import { firstHeader, type HeaderList } from '../http/headers.ts';
 import type { Reply, SendAsCaller } from '../http/reply.ts';
 import type { Server, View } from '../routing/view.ts';
 import { formatOfContent, type Form } from './encoding/accept.ts';
 import { CatalogUnion } from './merge/catalog-union.ts';
-import { BoundedCache } from './cache.ts';
 import type { DiscoveryDocument } from './paths.ts';
 import { garbled, merge } from './merge/document.ts';
 import { notAcceptable, notFound, negotiate, respond, upstreamHeaders } from './encoding/negotiation.ts';
@@ -47,13 +47,15 @@ export class MergedDiscovery {
   merges = 0;
 
   readonly #bases = new WeakMap<View, Basis>();
-  readonly #cache: BoundedCache<Merged>;
+  readonly #cache: LRUCache<string, Merged>;
 
   constructor(cacheBytes = CACHE_BYTES) {
-    this.#cache = new BoundedCache(
-      cacheBytes,
-      ({ upstreamBody, encoded }) => ENTRY_OVERHEAD_BYTES + (upstreamBody?.length ?? 0) + (encoded?.bytes ?? 0),
-    );
+    this.#cache = new LRUCache({
+      maxSize: cacheBytes,
+      // Capped, or a document that is over the budget alone would not be kept, and it is the costliest to merge again.
+      sizeCalculation: ({ upstreamBody, encoded }) =>
+        Math.min(cacheBytes, ENTRY_OVERHEAD_BYTES + (upstreamBody?.length ?? 0) + (encoded?.bytes ?? 0)),
+    });
   }
 
   /** False if any server's own answer is right as it is. */
@@ -78,8 +80,21 @@ export class MergedDiscovery {
 
     const merged = upstream.status === 304 ? known : this.#mergeIfChanged(key, request, upstream);
     if (!merged) throw garbled();
-    this.#cache.keep(key, merged);
-    return merged.encoded ? respond(upstream, merged.encoded, merged.form, negotiation) : notFound(upstream);
+    this.#store(key, merged);
+    if (!merged.encoded) return notFound(upstream);
+
+    const bytesBefore = merged.encoded.bytes;
+    const reply = await respond(upstream, merged.encoded, merged.form, negotiation);
+    // A new encoding makes the entry larger. Meanwhile another request may have replaced it, or evicted it.
+    const latest = this.#cache.peek(key);
+    if (latest && merged.encoded.bytes > bytesBefore) this.#store(key, latest);
+    return reply;
+  }
+
+  #store(key: string, merged: Merged): void {
+    // Setting the value that is there already would not measure it again.
+    this.#cache.delete(key);
+    this.#cache.set(key, merged);
   }
 
   #mergeIfChanged(key: string, { document, view, server }: DiscoveryRequest, upstream: Reply): Merged {
@@ -98,7 +113,7 @@ export class MergedDiscovery {
   }
 
   #cached(key: string, view: View): Merged | undefined {
-    const merged = this.#cache.get(key);
+    const merged = this.#cache.peek(key);
     return merged?.fingerprint === this.#basis(view).fingerprint ? merged : undefined;
   }
 

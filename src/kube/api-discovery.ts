@@ -1,4 +1,6 @@
 /** The parts of `apidiscovery.k8s.io/v2`, Kubernetes' aggregated discovery format. */
+import * as v from 'valibot';
+import { jsonObject } from '../runtime/json.ts';
 
 export interface GroupVersionKind {
   readonly group: string;
@@ -16,8 +18,8 @@ export interface SubresourceDiscovery {
 export interface ResourceDiscovery {
   readonly resource: string;
   readonly responseKind?: GroupVersionKind;
-  readonly scope: string;
-  readonly singularResource: string;
+  readonly scope?: string;
+  readonly singularResource?: string;
   readonly verbs: readonly string[] | null;
   readonly shortNames?: readonly string[];
   readonly categories?: readonly string[];
@@ -61,50 +63,52 @@ export function resourceKeys(groups: readonly GroupDiscovery[]): Set<string> {
   return keys;
 }
 
-type Check = (value: unknown) => boolean;
+const list = (item: v.GenericSchema) => v.optional(v.array(item));
+const verbs = v.nullish(v.array(v.string()));
+const KindSchema = jsonObject({ group: v.string(), version: v.string(), kind: v.string() });
 
-const isString: Check = (value) => typeof value === 'string';
-const maybe =
-  (check: Check): Check =>
-  (value) =>
-    value === undefined || check(value);
-const arrayOf =
-  (check: Check): Check =>
-  (value) =>
-    Array.isArray(value) && value.every(check);
-const objectOf =
-  (fields: Record<string, Check>): Check =>
-  (value) =>
-    typeof value === 'object' &&
-    value !== null &&
-    Object.entries(fields).every(([key, check]) => check((value as Record<string, unknown>)[key]));
+const SubresourceSchema = jsonObject({
+  subresource: v.string(),
+  responseKind: v.optional(KindSchema),
+  acceptedTypes: list(KindSchema),
+  verbs,
+});
 
-const isStrings = maybe(arrayOf(isString));
-const isVerbs: Check = (value) => value === null || isStrings(value);
-const isKind = objectOf({ group: isString, version: isString, kind: isString });
-const isSubresource = objectOf({
-  subresource: isString,
-  responseKind: maybe(isKind),
-  acceptedTypes: maybe(arrayOf(isKind)),
-  verbs: isVerbs,
+const ResourceSchema = jsonObject({
+  resource: v.string(),
+  responseKind: v.optional(KindSchema),
+  scope: v.optional(v.string()),
+  singularResource: v.optional(v.string()),
+  verbs,
+  shortNames: list(v.string()),
+  categories: list(v.string()),
+  subresources: list(SubresourceSchema),
 });
-const isResource = objectOf({
-  resource: isString,
-  responseKind: maybe(isKind),
-  scope: isString,
-  singularResource: isString,
-  verbs: isVerbs,
-  shortNames: isStrings,
-  categories: isStrings,
-  subresources: maybe(arrayOf(isSubresource)),
+
+// Only the name is ever set, but merged discovery writes all of these as protobuf.
+const MetadataSchema = jsonObject({
+  name: v.optional(v.string()),
+  generateName: v.nullish(v.string()),
+  namespace: v.nullish(v.string()),
+  selfLink: v.nullish(v.string()),
+  uid: v.nullish(v.string()),
+  resourceVersion: v.nullish(v.string()),
+  generation: v.nullish(v.pipe(v.number(), v.safeInteger())),
 });
-const isVersion = objectOf({ version: isString, resources: maybe(arrayOf(isResource)), freshness: maybe(isString) });
-const isGroups = arrayOf(
-  objectOf({ metadata: maybe(objectOf({ name: maybe(isString) })), versions: maybe(arrayOf(isVersion)) }),
+
+const VersionSchema = jsonObject({
+  version: v.string(),
+  resources: list(ResourceSchema),
+  freshness: v.optional(v.string()),
+});
+
+/** The `items` of an APIGroupDiscoveryList, whether from an apiserver or from a peer's Lease. */
+export const GroupsSchema = v.array(
+  jsonObject({ metadata: v.optional(MetadataSchema), versions: list(VersionSchema) }),
 );
 
-/** Checks the `items` of a discovery list that came from outside. */
+/** Returns `items` itself, since a catalog's digest depends on the order of keys and on fields that uvip doesn't know. */
 export function parseGroups(items: unknown): GroupDiscovery[] {
-  if (!isGroups(items)) throw new Error('not a list of aggregated discovery groups');
+  if (!v.is(GroupsSchema, items)) throw new Error('not a list of aggregated discovery groups');
   return items as GroupDiscovery[];
 }

@@ -117,6 +117,26 @@ t.test('the cache forgets the least recently used document when it is full', asy
   t.equal(discovery.merges, 4);
 });
 
+t.test('a document that is over the budget alone is still cached', async (t) => {
+  const discovery = new MergedDiscovery(100);
+  const get = clientOf(view, a, apiserver('a', OLD), discovery);
+  for (const path of ['/apis', '/apis']) await get(path);
+  t.equal(discovery.merges, 1);
+});
+
+t.test('an encoding that is made later counts against the budget', async (t) => {
+  const upstream = apiserver('a', OLD);
+  const sizeOf = async (path) =>
+    4096 + upstream(path, ['accept', JSON_TYPE]).body.length + (await clientOf(view, a, upstream)(path)).body.length;
+  const discovery = new MergedDiscovery((await sizeOf('/api')) + (await sizeOf('/apis')));
+  const get = clientOf(view, a, upstream, discovery);
+  for (const path of ['/api', '/apis', '/api']) await get(path);
+  t.equal(discovery.merges, 2);
+  await get('/apis', { accept: 'application/yaml' });
+  await get('/api');
+  t.equal(discovery.merges, 3);
+});
+
 t.test('the apiserver picks the form, and the client the encoding', async (t) => {
   const protobuf = 'application/vnd.kubernetes.protobuf';
   const accept = `application/cbor,application/yaml${V2BETA1},${protobuf}${V2},${JSON_TYPE}`;

@@ -1,9 +1,10 @@
 import { createHash } from 'node:crypto';
 import { promisify } from 'node:util';
 import { constants, gzip } from 'node:zlib';
+import { isObject } from '../../runtime/json.ts';
 import type { Encoding } from './accept.ts';
 import { compareNames } from '../merge/order.ts';
-import { isObject, type Kind } from '../schema.ts';
+import type { Kind } from '../schema.ts';
 
 /** The apiserver's own threshold. */
 const GZIP_ABOVE_BYTES = 128 * 1024;

@@ -1,5 +1,6 @@
 import protobuf, { type Writer } from 'protobufjs/minimal.js';
-import { MESSAGES, type Field, type Kind, type Message } from '../schema.ts';
+import type { Kind } from '../schema.ts';
+import { MESSAGES, type Field, type Message } from './protobuf-messages.ts';
 
 const MAGIC = Buffer.from('k8s\0');
 const VARINT = 0;
@@ -25,7 +26,7 @@ function writeFields(writer: Writer, message: Message, object: unknown): void {
     const value = (object as Record<string, unknown> | undefined)?.[name] ?? undefined;
     if (field.repeated) {
       for (const item of (value ?? []) as unknown[]) writeValue(writer, field, item);
-    } else if (value !== undefined || field.rule !== 'pointer') {
+    } else if (value !== undefined || !field.pointer) {
       writeValue(writer, field, value);
     }
   }

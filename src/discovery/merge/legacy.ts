@@ -77,7 +77,7 @@ function toLegacy(source: ResourceDiscovery): ApiResource[] {
   if (!source.responseKind?.kind) return subresources;
   const resource = {
     name: source.resource,
-    singularName: source.singularResource,
+    singularName: source.singularResource ?? '',
     namespaced,
     ...kindFields(source.responseKind),
     verbs: source.verbs,
