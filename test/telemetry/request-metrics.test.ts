@@ -3,7 +3,7 @@ import t from 'tap';
 import { Metrics } from '../../testing/clients/metrics.ts';
 import { RequestMetrics } from '../../src/telemetry/request-metrics.ts';
 
-t.test('tallies reach every scrape whole, and only once', async (t) => {
+t.test('every request is counted once, however often it is scraped', async (t) => {
   const registry = new Registry();
   const metrics = new RequestMetrics(registry);
   for (const code of [200, 200, 404]) metrics.answered('peer', 'peer-only', code);
