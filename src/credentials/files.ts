@@ -1,27 +1,24 @@
 import { readFileSync } from 'node:fs';
+import { getSystemErrorMessage } from 'node:util';
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import { errorMessage } from '../runtime/log.ts';
 
 /** Reads a file as text, or throws an Error that names it. */
 export type ReadText = (path: string) => string;
 
-const CAUSES: Record<string, string> = {
-  ENOENT: 'no such file',
-  EACCES: 'permission denied',
-  EISDIR: 'it is a directory',
-};
+/** UTF-8, unless a byte order mark says UTF-16, as in what Windows tools write. */
+export function decodeText(bytes: Uint8Array): string {
+  return legacyHookDecode(bytes);
+}
 
-/** Takes the byte order marks and UTF-16 that Windows tools write. */
 export const readText: ReadText = (path) => {
-  let bytes: Buffer;
   try {
-    bytes = readFileSync(path);
+    return decodeText(readFileSync(path));
   } catch (error) {
-    const cause = CAUSES[(error as NodeJS.ErrnoException).code ?? ''] ?? errorMessage(error);
+    const { errno } = error as NodeJS.ErrnoException;
+    const cause = errno === undefined ? errorMessage(error) : getSystemErrorMessage(errno);
     throw new Error(`cannot read ${path}: ${cause}`, { cause: error });
   }
-  const mark = bytes.toString('hex', 0, 2);
-  const encoding = { fffe: 'utf-16le', feff: 'utf-16be' }[mark] ?? 'utf-8';
-  return new TextDecoder(encoding).decode(bytes);
 };
 
 /** A value made from files, which follows them as they change and keeps the last good one. */
@@ -66,6 +63,7 @@ function readOrNothing(path: string): string | undefined {
   try {
     return readText(path);
   } catch {
+    // Becoming unreadable counts as a change, so `poll` loads the file again and throws this same error then.
     return undefined;
   }
 }

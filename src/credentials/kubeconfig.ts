@@ -1,10 +1,11 @@
 /**
- * The sidecar's own kubeconfig. @kubernetes/client-node reads the operator's (cli/operator-client.ts), but importing
+ * The sidecar's own kubeconfig. @kubernetes/client-node reads the operator's (commands/operator-client.ts), but importing
  * it would add a third to the sidecar's memory, and it doesn't say which files to watch for changes.
  */
 import { dirname, resolve } from 'node:path';
 import { parseAllDocuments } from 'yaml';
 import type { HostPort } from '../http/address.ts';
+import { isObject } from '../runtime/json.ts';
 import type { ReadText } from './files.ts';
 import { parseCertificates, parseKeyPair, type Certificates, type KeyPair, type Pem } from './pem.ts';
 
@@ -56,14 +57,11 @@ function parseConfig(path: string, text: string): Fields {
       `${path} is not valid YAML or JSON: ${error.code.toLowerCase().replaceAll('_', ' ')} at line ${error.linePos?.[0].line}`,
     );
   const config: unknown = document?.toJS();
-  if (!isFields(config) || !('clusters' in config)) throw new Error(`${path} is not a kubeconfig: it has no clusters`);
+  if (!isObject(config) || !('clusters' in config)) throw new Error(`${path} is not a kubeconfig: it has no clusters`);
   return config;
 }
 
-function isFields(value: unknown): value is Fields {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
-
+/** Fields are checked as they are used, so that a mistake in another context's user or cluster stops nothing. */
 function field(fields: Fields, key: string): string | undefined {
   const value = fields[key];
   if (value === undefined || value === null || value === '') return undefined;
@@ -73,7 +71,7 @@ function field(fields: Fields, key: string): string | undefined {
 
 function entries(config: Fields, kind: string): Fields[] {
   const list = config[`${kind}s`];
-  return Array.isArray(list) ? list.filter(isFields) : [];
+  return Array.isArray(list) ? list.filter(isObject) : [];
 }
 
 function currentContext(config: Fields): string {
@@ -91,7 +89,7 @@ function named(config: Fields, kind: string, name: string | undefined): Fields {
   if (matches.length !== 1)
     throw new Error(`there is ${matches[0] ? 'more than one' : 'no'} ${kind} named ${JSON.stringify(name)}`);
   const fields = matches[0]?.[kind];
-  return isFields(fields) ? fields : {};
+  return isObject(fields) ? fields : {};
 }
 
 function parseServer(server: string | undefined): HostPort {

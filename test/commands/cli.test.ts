@@ -63,7 +63,7 @@ t.test('serve names every mistake, and stops before it binds', async (t) => {
     '--peer-memory "10": expected a duration with a unit, such as 500ms, 10s or 1h30m',
     '--advertise-address must be set to an address that peers can reach, which 0.0.0.0 is not',
     "--tls-private-key-file: the key in ca.key doesn't match the first certificate in leaf.crt",
-    '--client-ca-file: cannot read none: no such file',
+    '--client-ca-file: cannot read none: no such file or directory',
     "See 'uvip serve --help'.",
   ]);
   t.match(uvip(['serve', ...flags, '--secure-port=1']), {

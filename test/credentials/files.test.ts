@@ -71,7 +71,7 @@ t.test('byte order marks and UTF-16', async (t) => {
   const utf16 = Buffer.from('\ufeffé: 1', 'utf16le');
   const dir = t.testdir({ utf8: '\ufeffé: 1', little: utf16, big: Buffer.from(utf16).swap16() });
   for (const name of ['utf8', 'little', 'big']) t.equal(readText(join(dir, name)), 'é: 1', name);
-  t.throws(() => readText(dir), /it is a directory/);
+  t.throws(() => readText(dir), { message: `cannot read ${dir}: illegal operation on a directory` });
 });
 
 t.test('a reloadable value follows its files, and keeps the last good one', async (t) => {

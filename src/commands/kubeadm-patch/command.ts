@@ -1,6 +1,6 @@
 import { addAbortSignal } from 'node:stream';
-import { text as readAll } from 'node:stream/consumers';
-import { readText } from '../../credentials/files.ts';
+import { buffer } from 'node:stream/consumers';
+import { decodeText, readText } from '../../credentials/files.ts';
 import { formatHostPort } from '../../http/address.ts';
 import { DEFAULT_REQUESTS } from './container.ts';
 import { readManifest, STOCK_APISERVER, type Apiserver } from './manifest.ts';
@@ -78,7 +78,8 @@ export const kubeadmPatch = defineCommand({
 
 async function loadManifest(path: string, signal: AbortSignal): Promise<Apiserver> {
   try {
-    return readManifest(path === '-' ? await readAll(addAbortSignal(signal, process.stdin)) : readText(path));
+    const text = path === '-' ? decodeText(await buffer(addAbortSignal(signal, process.stdin))) : readText(path);
+    return readManifest(text);
   } catch (error) {
     throw new Error(`--manifest: ${errorMessage(error)}`, { cause: error });
   }
