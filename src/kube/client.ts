@@ -1,6 +1,8 @@
 import type { Dispatcher } from 'undici';
+import * as v from 'valibot';
 import { fieldLines, type HeaderList } from '../http/headers.ts';
 import type { Reply } from '../http/reply.ts';
+import { parseJson } from '../runtime/json.ts';
 
 /** A way to reach one apiserver, with the credentials to present. */
 export interface Endpoint {
@@ -84,7 +86,11 @@ export function createClient(endpoint: () => Endpoint | Promise<Endpoint>, inOut
 
   async function send(request: KubeRequest): Promise<Reply> {
     const response = await open(request);
-    return { status: response.statusCode, headers: fieldLines(response.headers), body: await readAll(response.body) };
+    return {
+      status: response.statusCode,
+      headers: fieldLines(response.headers),
+      body: await readAll(response.body),
+    };
   }
 
   return {
@@ -114,17 +120,19 @@ function startDeadline({ signal, timeoutMs = 10_000, method = 'GET', path }: Kub
   return { signal: controller.signal, clear };
 }
 
+const StatusSchema = v.object({ message: v.string() });
+
 function apiError({ method = 'GET', path }: KubeRequest, status: number, body: Buffer): ApiError {
-  let explanation = body.toString('utf8', 0, 4096);
-  try {
-    const { message } = JSON.parse(explanation) as { message?: unknown };
-    if (typeof message === 'string') explanation = message;
-  } catch {
-    // Not a Status object: the text is the explanation.
-  }
+  const text = body.toString('utf8', 0, 4096);
+  const json = parseJson(text);
+  const explanation = v.is(StatusSchema, json) ? json.message : text;
   return new ApiError(status, `${method} ${path.split('?')[0]}: ${status} ${explanation.trim().slice(0, 500)}`);
 }
 
+/**
+ * undici's `maxResponseSize` is set for a whole pool, and these pools also carry watches and clients' requests.
+ * `node:stream/consumers` has no bound, and copies through a Blob, which raises the peak memory of a large list.
+ */
 async function readAll(body: AsyncIterable<Buffer>): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let size = 0;
@@ -136,6 +144,7 @@ async function readAll(body: AsyncIterable<Buffer>): Promise<Buffer> {
   return Buffer.concat(chunks);
 }
 
+/** Not `node:readline`, which has no bound on a line, and would pass on half an event when a watch is cut short. */
 async function* splitLines(body: AsyncIterable<Buffer>): AsyncIterable<string> {
   let partial: Buffer[] = [];
   let size = 0;

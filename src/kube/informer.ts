@@ -1,4 +1,6 @@
 import type { V1ObjectMeta } from '@kubernetes/client-node';
+import * as v from 'valibot';
+import { parseJson } from '../runtime/json.ts';
 import { Backoff, Waker } from '../runtime/wait.ts';
 import { ErrorLogger, type Logger } from '../runtime/log.ts';
 import { ApiError, hasStatus, type KubeClient } from './client.ts';
@@ -35,20 +37,23 @@ interface WatchEvent<Source> {
 }
 
 const ABSENT_POLL_MS = 5000;
-const PROVEN_MS = 1000;
-const EVENT_TYPES: readonly unknown[] = ['ADDED', 'MODIFIED', 'DELETED', 'BOOKMARK', 'ERROR'];
+/** A watch that has lasted this long without an error counts as working. */
+const WORKING_AFTER_MS = 1000;
 
-/** Watching again from the same place would only bring the same bytes. */
-class Garbled extends Error {}
+// Only the envelopes are checked. What an object must hold is up to `project`.
+const PageSchema = v.object({ metadata: v.object({ resourceVersion: v.pipe(v.string(), v.nonEmpty()) }) });
+const EventSchema = v.object({
+  type: v.picklist(['ADDED', 'MODIFIED', 'DELETED', 'BOOKMARK', 'ERROR']),
+  object: v.object({}),
+});
+
+/** It calls for a new list: a watch from the same resourceVersion would only bring the same bytes. */
+class MalformedResponse extends Error {}
 
 function parseEvent<Source>(line: string): WatchEvent<Source> {
-  try {
-    const event = JSON.parse(line) as WatchEvent<Source>;
-    if (EVENT_TYPES.includes(event.type) && event.object) return event;
-  } catch {
-    // The parser's own message would quote the line.
-  }
-  throw new Garbled('the watch sent something that is not an event');
+  const event = parseJson(line);
+  if (!v.is(EventSchema, event)) throw new MalformedResponse('the watch sent something that is not an event');
+  return event as WatchEvent<Source>;
 }
 
 /** A local copy of a collection, kept by list and watch through any failure. */
@@ -61,42 +66,48 @@ export class Informer<Source extends KubeObject, Item> {
   available = false;
 
   readonly #options: InformerOptions<Source, Item>;
+  readonly #log: Logger;
   readonly #errorLog: ErrorLogger;
   readonly #waker = new Waker();
   #items = new Map<string, Item>();
   #resourceVersion: string | undefined;
-  #round = new AbortController();
+  /** Aborted to end the current list and watch. */
+  #attempt = new AbortController();
   #failures = 0;
 
   constructor(options: InformerOptions<Source, Item>) {
     this.#options = options;
-    const log = options.log.child({ path: options.path, ...options.selectors });
-    this.#errorLog = new ErrorLogger(log, 'cannot list and watch', 'watching again');
+    this.#log = options.log.child({ path: options.path, ...options.selectors });
+    this.#errorLog = new ErrorLogger(this.#log, 'cannot list and watch', 'watching again');
   }
 
   /** Drops the watch and lists again at once, for when the server behind it has changed. */
   relist(): void {
-    this.#round.abort();
+    this.#attempt.abort();
     this.#waker.wake();
   }
 
   async run(signal: AbortSignal): Promise<void> {
     const backoff = new Backoff(100, 2000);
-    signal.addEventListener('abort', () => this.#round.abort(), { once: true });
+    signal.addEventListener('abort', () => this.#attempt.abort(), { once: true });
     while (!signal.aborted) {
-      if (this.#round.signal.aborted) {
-        this.#round = new AbortController();
+      if (this.#attempt.signal.aborted) {
+        this.#attempt = new AbortController();
         this.#resourceVersion = undefined;
         this.#setCurrent(false);
       }
-      const round = this.#round.signal;
+      const attempt = this.#attempt.signal;
       const started = performance.now();
       try {
-        if (this.#resourceVersion === undefined) await this.#list(round);
-        await this.#watch(round);
+        if (this.#resourceVersion === undefined) await this.#list(attempt);
+        await this.#watch(attempt);
         this.#succeeded();
       } catch (error) {
-        if (round.aborted) continue;
+        if (attempt.aborted) {
+          // The abort itself is expected. Anything else happened just before it, or came from a callback.
+          if (error !== attempt.reason) this.#log.debug({ err: error }, 'a cancelled list or watch failed');
+          continue;
+        }
         if (this.#options.optional && hasStatus(error, 404)) {
           this.#resourceVersion = undefined;
           this.#succeeded();
@@ -115,8 +126,9 @@ export class Informer<Source extends KubeObject, Item> {
 
   #failed(error: unknown): void {
     // 410: our version is too old. 504: it is too new, as after etcd was restored from a backup.
-    if (hasStatus(error, 410, 504) || error instanceof Garbled) this.#resourceVersion = undefined;
-    // One failure is routine, and the first sign of an outage often comes here before the health probe has it.
+    if (hasStatus(error, 410, 504) || error instanceof MalformedResponse) this.#resourceVersion = undefined;
+    this.#log.debug({ err: error }, 'a list or watch failed');
+    // No warning for the first failure: when an apiserver stops, its watches break before the probe logs the outage.
     if (this.#options.client.inOutage?.()) this.#failures = 0;
     else if (++this.#failures > 1) this.#errorLog.report(error);
     this.#setCurrent(false);
@@ -139,7 +151,7 @@ export class Informer<Source extends KubeObject, Item> {
         signal,
       });
       // Any other JSON would pass for an empty list.
-      if (!page?.metadata?.resourceVersion) throw new Garbled('the answer is not a list');
+      if (!v.is(PageSchema, page as unknown)) throw new MalformedResponse('the answer is not a list');
       for (const object of page.items ?? []) {
         const item = project(object);
         if (item !== undefined) items.set(object.metadata?.name ?? '', item);
@@ -166,7 +178,7 @@ export class Informer<Source extends KubeObject, Item> {
     });
     this.#setCurrent(true);
     // A 200 proves little: an error can be the first event.
-    const working = setTimeout(() => this.#succeeded(), PROVEN_MS);
+    const working = setTimeout(() => this.#succeeded(), WORKING_AFTER_MS);
     try {
       for await (const line of lines) this.#apply(parseEvent<Source>(line));
     } finally {
@@ -179,10 +191,16 @@ export class Informer<Source extends KubeObject, Item> {
     this.#resourceVersion = object.metadata?.resourceVersion;
     if (type === 'BOOKMARK') return;
     const name = object.metadata?.name ?? '';
-    const item = type === 'DELETED' ? undefined : this.#options.project(object);
-    if (item === undefined) this.#items.delete(name);
-    else this.#items.set(name, item);
-    this.#options.onChange(name);
+    try {
+      const item = type === 'DELETED' ? undefined : this.#options.project(object);
+      if (item === undefined) this.#items.delete(name);
+      else this.#items.set(name, item);
+      this.#options.onChange(name);
+    } catch (error) {
+      // The next watch starts after this event, so the failure won't repeat and `#failed` would never warn of it.
+      this.#log.error({ name, err: error }, 'cannot handle a watch event');
+      throw error;
+    }
   }
 
   #replace(items: Map<string, Item>, available: boolean): void {

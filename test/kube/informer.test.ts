@@ -12,7 +12,7 @@ const event = (type, body) => `${JSON.stringify({ type, object: body })}\n`;
 const list = (resourceVersion, names, more?) =>
   JSON.stringify({ metadata: { resourceVersion, continue: more }, items: names.map((name) => object(name, '1')) });
 
-/** A informer of a server whose every answer the test writes itself. */
+/** An informer of a server whose every answer the test writes itself. */
 async function start(t, options = {}, inOutage?) {
   const asked: { query: Record<string, string>; response: ServerResponse }[] = [];
   const server = createServer((request, response) => {
@@ -128,6 +128,17 @@ t.test('a lasting failure is logged once, and so is its end', async (t) => {
   (await synced()).end();
   await next();
   t.same(lines, ['cannot list and watch: GET /things: 503 busy', 'watching again']);
+});
+
+t.test('an event that cannot be handled is logged at once, and the watch goes on after it', async (t) => {
+  function project({ metadata }) {
+    if (metadata.name === 'bad') throw new Error('no good');
+    return true;
+  }
+  const { lines, next, synced } = await start(t, { project });
+  (await synced()).write(event('ADDED', object('bad', '12')));
+  t.equal((await next()).query.resourceVersion, '12');
+  t.same(lines, ['cannot handle a watch event: no good']);
 });
 
 t.test('a failure whose cause is in the log already is not logged', async (t) => {
