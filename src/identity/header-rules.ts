@@ -1,4 +1,5 @@
 import type { V1ConfigMap } from '@kubernetes/client-node';
+import * as v from 'valibot';
 import type { KubeClient } from '../kube/client.ts';
 import { Informer } from '../kube/informer.ts';
 import { ErrorLogger, type Logger } from '../runtime/log.ts';
@@ -55,7 +56,7 @@ export function headerRules(flags: RequestHeaderSettings, published?: RequestHea
 export function readPublished(data: Record<string, string>, earlier?: RequestHeaderSettings): RequestHeaderSettings {
   function strings(key: string): string[] {
     const value: unknown = JSON.parse(data[`requestheader-${key}`] || '[]') ?? [];
-    if (Array.isArray(value) && value.every((item) => typeof item === 'string')) return value;
+    if (v.is(v.array(v.string()), value)) return value;
     throw new Error(`requestheader-${key} is not a list of strings`);
   }
   function names(key: string, kept: readonly string[] = []): string[] {

@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache';
 import { Backoff, sleep } from '../../runtime/wait.ts';
 import type { Logger } from '../../runtime/log.ts';
 import { hasReached, readRevision } from '../crd.ts';
@@ -20,8 +21,8 @@ export interface HoldsOptions {
 export class Holds {
   readonly #options: HoldsOptions;
   readonly #expiries = new Map<string, NodeJS.Timeout>();
-  /** A renewal can arrive after the release that followed it. */
-  readonly #releasedAt = new Map<string, number>();
+  /** The ids of released holds. A renewal can be overtaken by the release, and must not close the gate again. */
+  readonly #released = new LRUCache<string, true>({ ttl: REMEMBER_RELEASED_MS, ttlAutopurge: true });
   /** By CRD: whether another hold has ended since the CRD was last read. */
   readonly #catchingUp = new Map<string, { again: boolean }>();
 
@@ -31,7 +32,7 @@ export class Holds {
 
   /** Takes or renews a hold. */
   take(name: string, id: string): void {
-    if (this.#releasedAt.has(id)) return;
+    if (this.#released.has(id)) return;
     const expire = () => {
       this.#options.log.warn({ crd: name }, 'a hold for a CRD change expired');
       this.#end(name, id);
@@ -42,12 +43,7 @@ export class Holds {
   }
 
   release(name: string, id: string): void {
-    const now = performance.now();
-    for (const [old, time] of this.#releasedAt) {
-      if (now - time < REMEMBER_RELEASED_MS) break;
-      this.#releasedAt.delete(old);
-    }
-    this.#releasedAt.set(id, now);
+    this.#released.set(id, true);
     this.#end(name, id);
   }
 

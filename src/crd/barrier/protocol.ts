@@ -1,6 +1,8 @@
 /** What sidecars say to each other about CRD changes. Releases are mixed in an upgrade: unknown fields are ignored. */
+import * as v from 'valibot';
 import type { Reply } from '../../http/reply.ts';
 import { Refusal } from '../../kube/status.ts';
+import { parseJson } from '../../runtime/json.ts';
 import { isGatedName } from '../crd.ts';
 
 export const PROTOCOL_PATH = '/uvip/v1/crds';
@@ -49,24 +51,29 @@ export async function serveProtocol(responder: Responder, method: string, path: 
   return jsonReply(await responder.answer(operation, parseQuestion(operation, body)));
 }
 
+const SettleSchema = v.object({
+  crd: v.pipe(v.string(), v.check(isGatedName)),
+  waitMs: v.optional(v.pipe(v.number(), v.minValue(0), v.toMaxValue(MAX_WAIT_MS)), 0),
+  sinceGeneration: v.optional(v.number()),
+});
+const HoldSchema = v.object({ ...SettleSchema.entries, id: v.pipe(v.string(), v.nonEmpty(), v.maxLength(64)) });
+
+/** By field. Valibot's own messages would quote the value. */
+const EXPECTED: Record<string, string> = {
+  crd: 'the name of a CRD',
+  waitMs: 'a duration',
+  sinceGeneration: 'a number',
+  id: '1 to 64 characters',
+};
+
 function parseQuestion(operation: Operation, body: Buffer): Question {
-  const invalid = (problem: string) => new Refusal(400, 'sidecar_protocol', problem);
-  let fields: Record<string, unknown>;
-  try {
-    fields = { ...(JSON.parse(body.toString()) as object) };
-  } catch {
-    throw invalid('the body is not JSON');
-  }
-  const { crd, id, waitMs = 0, sinceGeneration } = fields;
-  if (typeof crd !== 'string' || !isGatedName(crd)) throw invalid('"crd" is not the name of a CRD');
-  if (typeof waitMs !== 'number' || waitMs < 0) throw invalid('"waitMs" is not a duration');
-  if (sinceGeneration !== undefined && typeof sinceGeneration !== 'number') {
-    throw invalid('"sinceGeneration" is not a number');
-  }
-  const question = { crd, waitMs: Math.min(waitMs, MAX_WAIT_MS), sinceGeneration };
-  if (operation === 'settle') return question;
-  if (typeof id !== 'string' || id === '' || id.length > 64) throw invalid('"id" is not 1 to 64 characters');
-  return { ...question, id };
+  const json = parseJson(body.toString());
+  if (json === undefined) throw new Refusal(400, 'sidecar_protocol', 'the body is not JSON');
+  const result = v.safeParse(operation === 'settle' ? SettleSchema : HoldSchema, json);
+  if (result.success) return result.output;
+  // A body that is no object lacks the first field.
+  const field = v.getDotPath(result.issues[0]) ?? 'crd';
+  throw new Refusal(400, 'sidecar_protocol', `"${field}" is not ${EXPECTED[field]}`);
 }
 
 function jsonReply(value: unknown): Reply {

@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache';
 import { resourceKey } from '../../kube/api-discovery.ts';
 import { sleep, Waker } from '../../runtime/wait.ts';
 import { ErrorLogger, type Logger } from '../../runtime/log.ts';
@@ -19,8 +20,8 @@ export class UnknownResources {
   /** Names in discovery go first, since nobody can make those up. */
   readonly #discovered = new Set<string>();
   readonly #others = new Set<string>();
-  /** Names that are in discovery and are no CRD, with when to look again. */
-  readonly #aggregated = new Map<string, number>();
+  /** Names that are in discovery and have no CRD, so belong to an aggregated API. Writes to them skip the gate. */
+  readonly #aggregated = new LRUCache<string, true>({ ttl: AGGREGATED_MS, ttlAutopurge: true });
 
   constructor(cluster: GateCluster, gates: GateTable, log: Logger) {
     this.#cluster = cluster;
@@ -29,7 +30,7 @@ export class UnknownResources {
   }
 
   isAggregated(name: string): boolean {
-    return performance.now() < (this.#aggregated.get(name) ?? 0);
+    return this.#aggregated.has(name);
   }
 
   /** Asks for a look-up on behalf of a write that is in the wait queue. */
@@ -78,11 +79,6 @@ export class UnknownResources {
     const revision = await readRevision(this.#cluster.localClient, name, signal);
     if (revision !== undefined) return;
     this.#gates.passUnknown(name, waiters);
-    if (!discovered) return;
-    const now = performance.now();
-    for (const [other, expiry] of this.#aggregated) {
-      if (expiry <= now) this.#aggregated.delete(other);
-    }
-    this.#aggregated.set(name, now + AGGREGATED_MS);
+    if (discovered) this.#aggregated.set(name, true);
   }
 }

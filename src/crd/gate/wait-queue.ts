@@ -1,4 +1,5 @@
 import { hash } from 'node:crypto';
+import { LRUCache } from 'lru-cache';
 import { Refusal } from '../../kube/status.ts';
 import type { Logger } from '../../runtime/log.ts';
 import { FairQueue, type Capacity } from './fair-queue.ts';
@@ -37,7 +38,8 @@ export class WaitQueue {
   readonly #options: WaitQueueOptions;
   readonly #shares: FairQueue<Waiter>;
   readonly #byName = new Map<string, Set<Waiter>>();
-  readonly #provenTokens = new Set<string>();
+  /** The fingerprints of tokens that the apiserver has accepted. */
+  readonly #provenTokens = new LRUCache<string, true>({ max: MAX_PROVEN_TOKENS });
   #quietLogUntil = 0;
   #shut = false;
 
@@ -85,10 +87,8 @@ export class WaitQueue {
   /** The apiserver has accepted a write from this caller, so its token isn't made up. */
   vouchFor(caller: Caller): void {
     if (caller.kind !== 'token') return;
-    this.#provenTokens.add(fingerprint(caller));
-    if (this.#provenTokens.size <= MAX_PROVEN_TOKENS) return;
-    const [oldest = ''] = this.#provenTokens;
-    this.#provenTokens.delete(oldest);
+    const key = fingerprint(caller);
+    if (!this.#provenTokens.has(key)) this.#provenTokens.set(key, true);
   }
 
   shut(): void {
