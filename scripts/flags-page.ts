@@ -9,7 +9,7 @@ const INTRODUCTION = `# Commands and flags
 <!-- Written by scripts/flags-page.ts -->
 
 Give a value as \`--flag=value\` or \`--flag value\`. Durations have Go's units: \`500ms\`, \`10s\`, \`1h30m\`. A command with mistakes in its
-flags or files names them all and exits with 2. [Configuration files](files.md) says what the files may look like.`;
+flags names them all and exits with 2. \`uvip serve\` does the same for its [files](files.md), before it binds a port.`;
 
 const cell = (text: string) => text.replaceAll('|', '\\|');
 
