@@ -8,7 +8,7 @@ import type { StorageVersion } from '../kube/storage-version.ts';
 import type { View } from '../routing/view.ts';
 import type { Logger } from '../runtime/log.ts';
 
-/** What the gate needs to know about, and do in, the cluster. */
+/** What the gate needs to know about, and do in, the cluster. Each part picks the members that it uses. */
 export interface GateCluster {
   view(): View;
   /** Changes whenever the local apiserver may have restarted, before it is `healthy` again. */
@@ -55,7 +55,7 @@ export interface Write {
   /** `listener` is called if the client leaves. */
   onAbandon(listener: () => void): void;
   /**
-   * Called on an admitted write that is keeping a gate shut. If part of its body is still to come, the request is
+   * Called on an admitted write that is keeping a gate closed. If part of its body is still to come, the request is
    * failed and released as `unsent`. Otherwise nothing happens.
    */
   interrupt(): void;

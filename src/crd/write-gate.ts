@@ -41,15 +41,15 @@ function enabledGate({ cluster, log, registry, writeTimeoutMs, barrierTimeoutMs 
   const unknown = new UnknownResources(cluster, gates, log);
   const sweeper = new FenceSweeper(cluster, log);
   const participant = new Participant({ cluster, gates, log, signal });
-  const reconciler = new Reconciler({ cluster, gates, log, isActive: () => informer.activeSince !== undefined });
-  const failOpen = new FailOpen({ cluster, gates, log, activeSince: () => informer.activeSince });
+  const reconciler = new Reconciler({ cluster, gates, log, isSynced: () => informer.syncedSince !== undefined });
+  const failOpen = new FailOpen({ cluster, gates, log, syncedSince: () => informer.syncedSince });
   const informer: CrdInformer = new CrdInformer({
     cluster,
     gates,
     log,
     beforeListing: () => participant.adoptHolds(signal),
     onFence: (name, exists) => sweeper.observe(name, exists),
-    onActive() {
+    onSynced() {
       failOpen.listed();
       failOpen.wake();
       reconciler.wake();
@@ -86,7 +86,7 @@ function enabledGate({ cluster, log, registry, writeTimeoutMs, barrierTimeoutMs 
         await Promise.all([informer, reconciler, failOpen, unknown, sweeper].map((task) => task.run(signal)));
       } finally {
         lifetime.abort();
-        gates.waitQueue.shut();
+        gates.waitQueue.shutDown();
       }
     },
   };

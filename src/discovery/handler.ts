@@ -131,7 +131,7 @@ function createBasis(view: View): Basis {
     healthy,
     catalog && [catalog.version, catalog.digest, [...catalog.openApi]],
   ]);
-  const inputs = JSON.stringify([view.complete, servers, [...union.guests]]);
+  const inputs = JSON.stringify([view.complete, servers, [...union.sharedGroupVersions]]);
   return { union, fingerprint: createHash('sha256').update(inputs).digest('hex') };
 }
 

@@ -9,9 +9,9 @@ export function isSkewed(document: DiscoveryDocument, view: View): boolean {
   if (document.kind === 'openapi') return false;
   const catalogs = view.servers.flatMap(({ catalog }) => catalog ?? []);
   if (catalogs.length === 0) return false;
-  // A server that hasn't been read may still be chosen, and may lack anything.
-  const unread = view.servers.some(({ catalog, hasSidecar }) => hasSidecar && !catalog);
-  if (!unread && allEqual(catalogs.map(({ digest }) => digest))) return false;
+  // A server that isn't synced may still be chosen, and may lack anything.
+  const unsynced = view.servers.some(({ catalog, hasSidecar }) => hasSidecar && !catalog);
+  if (!unsynced && allEqual(catalogs.map(({ digest }) => digest))) return false;
 
   if (document.kind === 'group') {
     // Even where the catalogs agree on this group, the version list comes from objects that every server rewrites.
@@ -20,7 +20,7 @@ export function isSkewed(document: DiscoveryDocument, view: View): boolean {
   }
   if (document.kind === 'resources') {
     const served = catalogs.map((catalog) => resourceNames(catalog, document.group, document.version));
-    return !allEqual(unread ? [...served, ''] : served);
+    return !allEqual(unsynced ? [...served, ''] : served);
   }
   return true;
 }

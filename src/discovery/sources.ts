@@ -21,7 +21,7 @@ export function serversFor(document: DiscoveryDocument, view: View): readonly Se
 
 /**
  * The servers with the fullest OpenAPI document for an entry of the index; none unless it is of a built-in group.
- * While the fullest is down, the next best describes everything that can be used.
+ * While the fullest isn't healthy, the next best describes everything that can be used.
  */
 export function openApiServers(entry: string, known: readonly KnownServer[]): KnownServer[] {
   const serving = known.filter(({ catalog }) => fullness(catalog, entry) > 0);

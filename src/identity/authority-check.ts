@@ -2,7 +2,7 @@ import type { Credentials } from '../credentials/credentials.ts';
 import { ErrorLogger, type Logger } from '../runtime/log.ts';
 
 /**
- * Warns of a CA that uvip trusts and no apiserver does, since the apiserver takes uvip's word for that CA's users.
+ * Warns of a CA that uvip trusts and no apiserver does, since uvip would authenticate that CA's users as a front proxy.
  * It refuses nobody: the apiservers' ConfigMap can lag behind a rotation, and must not be able to lock the admin out.
  */
 export class AuthorityCheck {
@@ -26,10 +26,10 @@ export class AuthorityCheck {
     for (const { flag, source, errorLog } of this.#checks) {
       const bundle = (published[flag] ?? '').replace(/\s/g, '');
       // The apiservers leave expired ones out.
-      const stranger = source.current.find(
+      const unpublished = source.current.find(
         ({ raw, validToDate }) => validToDate.getTime() > now && !bundle.includes(raw.toString('base64')),
       );
-      if (stranger) errorLog.report(stranger.subject);
+      if (unpublished) errorLog.report(unpublished.subject);
       else errorLog.clear();
     }
   }

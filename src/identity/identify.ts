@@ -50,7 +50,7 @@ export function identify(
 
   const token = bearerToken(headers) ?? (upgrade?.toLowerCase() === 'websocket' ? webSocketToken(headers) : undefined);
   if (token) return { kind: 'token', token };
-  // Sent on without its certificate, this would be anonymous. The apiserver rules that out after a failure.
+  // The apiserver answers a bad certificate with 401. Sent on without it, the request would run as anonymous.
   if (certificate) throw unauthorized('the client certificate is untrusted, expired, not for client use or nameless');
   return ANONYMOUS;
 }

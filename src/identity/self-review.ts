@@ -1,9 +1,9 @@
-/** Shows, before uvip vouches for anyone, that a server takes its word. */
+/** Checks that an apiserver accepts uvip as a front proxy, before any client's identity is sent to it in headers. */
 import type { V1SelfSubjectReview } from '@kubernetes/client-node';
 import { hasStatus, type KubeClient } from '../kube/client.ts';
 import type { HeaderRules } from './header-rules.ts';
 
-/** The server answered, and it doesn't take uvip's word. */
+/** The server answered, and it doesn't accept uvip as a front proxy. */
 export class FrontProxyRejected extends Error {}
 
 export interface FrontProxyReview {
@@ -15,7 +15,7 @@ const UID = 'uvip-identity-check';
 const GROUPS = ['system:uvip:identity-check:first', 'system:uvip:identity-check:second'];
 const ADVICE = "check the proxy client pair against the apiserver's --requestheader-* flags";
 
-/** `client` presents the front-proxy pair. Rejects with FrontProxyRejected, or with another error if there was no verdict. */
+/** `client` presents the front-proxy pair. Rejects with FrontProxyRejected, or with another error if it can't tell. */
 export async function reviewFrontProxy(
   client: KubeClient,
   { send }: HeaderRules,
@@ -46,8 +46,9 @@ export async function reviewFrontProxy(
 }
 
 /**
- * A review is a create, so a dead admission webhook blocks it, and the admin who could remove that webhook has a
- * certificate. Reads skip admission: a refusal names the user, and gives way only if a further group arrives.
+ * For when the review fails. It is a create, so a dead admission webhook blocks it, and would lock out the admin whose
+ * certificate could remove that webhook. Reads skip admission: a 403 that names our user shows that the user header is
+ * accepted, and a 200 once `system:monitoring` is added shows that the group header is.
  */
 async function provenByAuthorization(client: KubeClient, headers: string[], groupHeader: string, signal: AbortSignal) {
   const request = { path: '/livez/ping', headers, timeoutMs: 3000, signal };
@@ -55,6 +56,7 @@ async function provenByAuthorization(client: KubeClient, headers: string[], grou
   if (refusal.status === 401) throw new FrontProxyRejected(`the front-proxy pair got 401: ${ADVICE}`);
   if (refusal.status !== 403) return false;
   const { message = '' } = JSON.parse(refusal.body.toString()) as { message?: string };
+  // A Forbidden Status has no field for the user: only its message says who the request ran as.
   if (!message.includes(`User "${USER}"`))
     throw new FrontProxyRejected(`a request on behalf of ${USER} got "${message}": ${ADVICE}`);
   const allowed = await client.send({ ...request, headers: [...headers, groupHeader, 'system:monitoring'] });

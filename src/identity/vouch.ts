@@ -8,7 +8,7 @@ import type { HeaderRules } from './header-rules.ts';
 import { unauthorized, type Identity } from './identify.ts';
 
 /** What the chosen apiserver would make of a certificate, and what it takes from headers. */
-export interface Audience {
+export interface TargetServer {
   readonly catalog: Catalog | undefined;
   readonly takesUid: boolean;
 }
@@ -51,7 +51,7 @@ export function vouchedHeaders(
   headers: HeaderList,
   identity: Identity,
   rules: HeaderRules,
-  audience: Audience,
+  target: TargetServer,
 ): string[] {
   if (identity.kind === 'token' || identity.kind === 'anonymous') {
     return filterHeaders(headers, (name) => !rules.carriesIdentity(name));
@@ -62,11 +62,16 @@ export function vouchedHeaders(
     if (name === 'authorization' || rules.carriesIdentity(name)) return false;
     return rules.complete || HARMLESS.has(name) || name.startsWith('impersonate-');
   });
-  addSubject(kept, identity.subject, rules, audience);
+  addSubject(kept, identity.subject, rules, target);
   return kept;
 }
 
-function addSubject(headers: string[], subject: Subject, { send }: HeaderRules, { catalog, takesUid }: Audience): void {
+function addSubject(
+  headers: string[],
+  subject: Subject,
+  { send }: HeaderRules,
+  { catalog, takesUid }: TargetServer,
+): void {
   headers.push(send.username, subject.commonName);
   for (const group of subject.groups) headers.push(send.group, group);
 

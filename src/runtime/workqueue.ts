@@ -78,7 +78,7 @@ export class Workqueue {
     if (job === undefined) return;
     try {
       await job(signal);
-      // What stood in its way probably stood in the others' too.
+      // A retry has succeeded. The other failing jobs probably had the same cause, so they needn't wait.
       if (backoff) for (const other of this.#retries.keys()) this.#retryNow(other);
     } catch (error) {
       if (signal.aborted) return;
@@ -89,8 +89,8 @@ export class Workqueue {
 
   #retryLater(name: string, job: Job, backoff: Backoff): void {
     const urgent = [...this.#options.urgent()].includes(name);
-    const crowd = urgent ? 1 : Math.max(1, this.#retries.size / FULL_RATE_RETRIES);
-    const timer = setTimeout(() => this.#retryNow(name), backoff.next() * crowd);
+    const slowdown = urgent ? 1 : Math.max(1, this.#retries.size / FULL_RATE_RETRIES);
+    const timer = setTimeout(() => this.#retryNow(name), backoff.next() * slowdown);
     this.#retries.set(name, { job, backoff, timer });
   }
 

@@ -1,4 +1,4 @@
-// Three real GateTable in a model of everything around them. Each method is one step that can happen at any moment.
+// Three real Gates in a model of everything around them. Each method is one step that can happen at any moment.
 import type { Crd } from '../../src/crd/crd.ts';
 import { Gate, type Round } from '../../src/crd/gate/state.ts';
 import { LINGER_MS } from '../../src/crd/gate/table.ts';
@@ -126,7 +126,7 @@ export class World {
     }
   }
 
-  // Reconciler
+  // Rounds
 
   advanceFence(s: number): void {
     const server = this.servers[s];
@@ -255,7 +255,7 @@ export class World {
     const steps = ['advanceWrite', 'advanceWatch', 'advanceFence', 'advancePublication', 'advanceChange'] as const;
     const busy = ({ gate, published }: Server) => !gate.open || !gate.finished || published !== this.#head;
     for (let turn = 0; this.#changes.length > 0 || this.servers.some(busy); turn++) {
-      if (turn > 500) throw new Error('G4: a gate stayed shut');
+      if (turn > 500) throw new Error('G4: a gate stayed closed');
       this.tick();
       for (const s of this.servers.keys()) {
         for (const step of steps) this[step](s, turn);

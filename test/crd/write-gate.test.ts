@@ -82,7 +82,7 @@ for (const [status, lingers] of [
   );
 }
 
-t.test('a hold expires by itself, but its gate stays shut until the watch has caught up', async (t) => {
+t.test('a hold expires by itself, but its gate stays closed until the watch has caught up', async (t) => {
   const { b, advance, setCrd } = await fakeCluster(t);
   t.equal(await ask(b, 'hold', { crd: NAME, id: 'x', addedLater: true }), 'done');
   b.watching = false;
@@ -146,20 +146,23 @@ t.test('a silent sidecar delays the change, and is named in its reply', async (t
   t.match(changed.value.headers, ['warning', /confirmed it: b has a sidecar that does not answer"$/]);
 });
 
-t.test('a sidecar whose apiserver is down answers at once, and stays shut until it has the change', async (t) => {
-  const { a, b, advance, change } = await fakeCluster(t);
-  b.setHealthy(false);
-  b.watching = false;
-  const changed = track(change(a, 'v2'));
-  await advance(200);
-  t.same(changed.value.headers, []);
-  b.setHealthy(true);
-  await advance(20_000);
-  t.notOk(isOpen(b));
-  b.showCrd();
-  await advance(1500);
-  t.ok(isOpen(b));
-});
+t.test(
+  'a sidecar whose apiserver is not healthy answers at once, and stays closed until it has the change',
+  async (t) => {
+    const { a, b, advance, change } = await fakeCluster(t);
+    b.setHealthy(false);
+    b.watching = false;
+    const changed = track(change(a, 'v2'));
+    await advance(200);
+    t.same(changed.value.headers, []);
+    b.setHealthy(true);
+    await advance(20_000);
+    t.notOk(isOpen(b));
+    b.showCrd();
+    await advance(1500);
+    t.ok(isOpen(b));
+  },
+);
 
 t.test('made-up resources are looked up at a bounded rate, behind real aggregated ones', async (t) => {
   const { a, advance } = await fakeCluster(t);
@@ -191,7 +194,7 @@ t.test('a name split differently between group and resource reaches the same gat
   t.ok(admission.pending);
 });
 
-t.test('a bad question is refused with its cause', async (t) => {
+t.test('a bad barrier request is refused with its cause', async (t) => {
   const { a } = await fakeCluster(t);
   await t.rejects(ask(a, 'dance', {}), { status: 404 });
   await t.rejects(ask(a, 'settle', null), { status: 400, message: /"crd"/ });

@@ -10,7 +10,7 @@ const b = server('b', 34, NEW, { mark: 'b', healthy: false });
 const view = viewOf([a, b]);
 const aggregated = { accept: AGGREGATED };
 
-t.test("a down peer's APIs are in every level, in priority order and before CRDs", async (t) => {
+t.test("an unhealthy peer's APIs are in every level, in priority order and before CRDs", async (t) => {
   const get = clientOf(view, a, apiserver('a', { ...OLD, 'x.io/v1': ['widgets'] }));
   const expected = [
     'apps/v1',

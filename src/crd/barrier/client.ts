@@ -4,11 +4,17 @@ import type { Logger } from '../../runtime/log.ts';
 import type { GateMetrics } from '../metrics.ts';
 import { poll } from '../../runtime/poll.ts';
 import type { GateCluster } from '../ports.ts';
-import { PROTOCOL_PATH, type Answer, type Operation, type Question, type Responder } from './protocol.ts';
+import {
+  PROTOCOL_PATH,
+  type BarrierResponse,
+  type Operation,
+  type BarrierRequest,
+  type Responder,
+} from './protocol.ts';
 
-/** All that a server which seems to be gone can add to a CRD change. */
-const ABSENT_TIMEOUT_MS = 500;
-/** For an answer given at the deadline to arrive. */
+/** The longest that a server which isn't running can delay a CRD change. */
+const NOT_RUNNING_TIMEOUT_MS = 500;
+/** Added to each timeout, so that an answer given at the deadline can still arrive. */
 const TRAVEL_MS = 1000;
 const SYNC_TIMEOUT_MS = 2000;
 
@@ -19,14 +25,14 @@ const PROBLEMS = new Map<string, string>([
 ]);
 
 export interface BarrierClientOptions {
-  readonly cluster: GateCluster;
+  readonly cluster: Pick<GateCluster, 'view' | 'sidecarClient'>;
   readonly log: Logger;
-  readonly metrics: GateMetrics;
+  readonly metrics: Pick<GateMetrics, 'barrierTimeouts'>;
   readonly signal: AbortSignal;
-  readonly responder: Responder;
+  readonly responder: Pick<Responder, 'answer'>;
 }
 
-/** Puts a question to every sidecar, this one too. Nothing here throws: the change goes through whatever they say. */
+/** Sends a request to every sidecar, this one too. Nothing here throws: the change goes through whatever they say. */
 export class BarrierClient {
   readonly #options: BarrierClientOptions;
 
@@ -34,16 +40,17 @@ export class BarrierClient {
     this.#options = options;
   }
 
-  /** Resolves to a phrase for each running apiserver that isn't accounted for in time. */
-  async ask(operation: 'hold' | 'settle', question: Question, timeoutMs: number): Promise<string[]> {
+  /** Resolves to a phrase for each running apiserver whose sidecar hasn't confirmed in time. */
+  async ask(operation: 'hold' | 'settle', request: BarrierRequest, timeoutMs: number): Promise<string[]> {
     const { cluster, signal } = this.#options;
     const deadline = performance.now() + timeoutMs;
     // On a new cluster uvip has no permissions yet, and the changes that grant them must not hang.
     const synced = poll(async () => cluster.view().synced, SYNC_TIMEOUT_MS, signal);
+    // `poll` rejects only at shutdown, when the list is just as unread.
     if (!(await synced.catch(() => false))) return ['uvip has not read the list of apiservers yet'];
     const problems = await Promise.all(
       cluster.view().servers.map(async (server) => {
-        const problem = await this.#account(server, operation, question, deadline);
+        const problem = await this.#waitFor(server, operation, request, deadline);
         return problem === undefined ? [] : [`${server.hostname || server.id} ${problem}`];
       }),
     );
@@ -51,16 +58,17 @@ export class BarrierClient {
   }
 
   /** Waits for nobody. A message that is lost is made up for by the next renewal, or by the hold's expiry. */
-  tell(operation: 'hold' | 'release', question: Question): void {
+  tell(operation: 'hold' | 'release', request: BarrierRequest): void {
     for (const server of this.#options.cluster.view().servers) {
-      void this.#call(server, operation, { ...question, waitMs: 0 }, 2 * TRAVEL_MS);
+      void this.#call(server, operation, { ...request, waitMs: 0 }, 2 * TRAVEL_MS);
     }
   }
 
-  async #account(
+  /** Asks one server's sidecar until it confirms. Resolves to what went wrong, if anything. */
+  async #waitFor(
     { id }: Server,
     operation: 'hold' | 'settle',
-    question: Question,
+    request: BarrierRequest,
     deadline: number,
   ): Promise<string | undefined> {
     const { cluster, metrics, signal } = this.#options;
@@ -71,15 +79,15 @@ export class BarrierClient {
       // No amount of waiting would help, and a chart with many CRDs would wait for each.
       if (!server.local && !cluster.sidecarClient(id)) return server.running ? 'has no sidecar' : undefined;
 
-      // One that seems to be gone is asked all the same, since it may have just come back.
-      const present: boolean = server.local || server.running || answered;
-      const waitMs = present ? Math.max(0, Math.round(deadline - performance.now())) : 0;
-      const timeoutMs = present ? waitMs + TRAVEL_MS : ABSENT_TIMEOUT_MS;
-      const state = await this.#call(server, operation, { ...question, waitMs }, timeoutMs);
-      if (state === 'done' || (!present && state !== 'waiting')) return undefined;
+      // A server that isn't running is still asked once: it may have restarted since it was last probed.
+      const running: boolean = server.local || server.running || answered;
+      const waitMs = running ? Math.max(0, Math.round(deadline - performance.now())) : 0;
+      const timeoutMs = running ? waitMs + TRAVEL_MS : NOT_RUNNING_TIMEOUT_MS;
+      const state = await this.#call(server, operation, { ...request, waitMs }, timeoutMs);
+      if (state === 'done' || (!running && state !== 'waiting')) return undefined;
       if (state !== undefined && PROBLEMS.has(state)) return PROBLEMS.get(state);
       answered = state !== undefined;
-      if (present) await sleep(50, signal);
+      if (running) await sleep(50, signal);
     } while (performance.now() < deadline && !signal.aborted);
 
     metrics.barrierTimeouts.inc({ phase: operation });
@@ -88,22 +96,22 @@ export class BarrierClient {
   }
 
   /** Undefined if there is no answer. */
-  async #call(server: Server, operation: Operation, question: Question, timeoutMs: number) {
+  async #call(server: Server, operation: Operation, request: BarrierRequest, timeoutMs: number) {
     const { cluster, log, signal, responder } = this.#options;
-    const request = {
+    const call = {
       method: 'POST',
       path: `${PROTOCOL_PATH}/${operation}`,
-      body: question,
+      body: request,
       timeoutMs,
       signal,
     } as const;
     try {
       const answer = server.local
-        ? responder.answer(operation, question)
-        : cluster.sidecarClient(server.id)?.json<Answer>(request);
+        ? responder.answer(operation, request)
+        : cluster.sidecarClient(server.id)?.json<BarrierResponse>(call);
       return (await answer)?.state;
     } catch (error) {
-      log.debug({ crd: question.crd, peer: server.hostname, err: error }, 'a sidecar did not answer');
+      log.debug({ crd: request.crd, peer: server.hostname, err: error }, 'a sidecar did not answer');
       return undefined;
     }
   }

@@ -13,7 +13,7 @@ import type { HoldList } from './protocol.ts';
 import type { BarrierClient } from './client.ts';
 
 const RENEW_MS = 1000;
-/** The apiserver gives a write 34 s. One that takes longer is stuck, and must not keep every gate shut. */
+/** The apiserver gives a write 34 s. One that takes longer is stuck, and must not keep every gate closed. */
 const LONGEST_WRITE_MS = 40_000;
 const WATCH_LAG_MS = 1000;
 
@@ -53,17 +53,27 @@ export class Barrier {
 
     const sinceGeneration = this.#options.gates.get(name)?.crd?.generation;
     const sent = await this.#update(name, change);
-    // Server-side apply may have created it, and a namesake's generations say nothing about this one's.
+    // A 201 is a server-side apply that created the CRD. Any generation that we knew was a deleted CRD's.
     return this.#settle(name, sent, sent.reply.status === 201 ? undefined : sinceGeneration);
   }
 
   async #create(change: CrdChange): Promise<Reply> {
     const reply = await change.send();
     if (reply.status >= 300) return reply;
-    // In other encodings, the same request as a dry run is refused in JSON, with the name that is now taken.
-    const name = nameInReply(reply) ?? (await dryRun(change).then(nameInReply, () => undefined));
+    const name = nameInReply(reply) ?? (await this.#nameFromDryRun(change));
     if (name === undefined) return this.#conclude('', reply, ['uvip could not tell which CRD was created']);
     return isGatedName(name) ? this.#settle(name, { reply }, undefined) : reply;
+  }
+
+  /** For a create whose reply uvip can't read. Repeated as a dry run, it gets a 409 in JSON that names the CRD. */
+  async #nameFromDryRun(change: CrdChange): Promise<string | undefined> {
+    try {
+      return nameInReply(await dryRun(change));
+    } catch (error) {
+      // The CRD has been created, so the caller must get its reply all the same.
+      this.#options.log.debug({ err: error }, 'cannot find out which CRD was created');
+      return undefined;
+    }
   }
 
   async #update(name: string, change: CrdChange): Promise<Sent> {
@@ -72,9 +82,9 @@ export class Barrier {
     for (;;) {
       const started = performance.now();
       const preview = await dryRun(change);
-      // The real one might get through the apiserver's queue, with no hold. The caller will try again.
+      // The dry run was throttled. The real request might not be, and would land with no hold, so the caller retries.
       if (preview.status === 429) return { reply: preview };
-      // It will be refused, or create the CRD. A caller who may not make the change gets no further than this.
+      // The change will be refused, or will create the CRD. So a caller who may not make it never closes a gate.
       if (preview.status !== 200) return { reply: await change.send() };
       const result = projectCrd(JSON.parse(preview.body.toString()) as V1CustomResourceDefinition);
       if (await this.#mayChangeStorage(result)) return this.#sendHeld(name, change);
@@ -86,7 +96,10 @@ export class Barrier {
     }
   }
 
-  /** `result` is one generation after what it replaces, or the same. Only a watch that is that far can compare them. */
+  /**
+   * Compares a dry run's result with the CRD that it replaces, which is at most one generation older. If the informer
+   * hasn't reached that generation in time, its storage version may be stale, so the answer is yes.
+   */
   async #mayChangeStorage(result: Crd): Promise<boolean> {
     const { gates, signal } = this.#options;
     const base = { uid: result.uid, generation: result.generation - 1 };
@@ -94,15 +107,15 @@ export class Barrier {
     return !comparable || gates.get(result.name)?.crd?.storage !== result.storage;
   }
 
-  /** It counts as a write, so that a switch of the storage version waits for it, and its dry run stays true. */
+  /** Counted as a write in flight. Otherwise a switch could land first, and this change would undo it with no hold. */
   async #sendUnheld(name: string, change: CrdChange): Promise<Sent> {
-    const flight = this.#options.gates.track(name);
+    const admission = this.#options.gates.track(name);
     try {
       const reply = await change.send();
-      flight.release(reply);
+      admission.release(reply);
       return { reply };
     } catch (error) {
-      flight.release('unknown');
+      admission.release('unknown');
       throw error;
     }
   }

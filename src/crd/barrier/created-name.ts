@@ -30,7 +30,7 @@ export function nameInReply({ headers, body }: Reply): string | undefined {
       return Buffer.from(name).toString();
     }
   } catch {
-    // The caller has another way to find out.
+    // A body that doesn't parse is like one in an unknown encoding: the caller falls back on a dry run, or warns.
   }
   return undefined;
 }

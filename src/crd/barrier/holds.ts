@@ -6,12 +6,12 @@ import type { GateTable } from '../gate/table.ts';
 import type { GateCluster } from '../ports.ts';
 import { HOLD_TTL_MS } from './protocol.ts';
 
-/** The hold that stands in for all ended ones. No id from a peer is empty. */
+/** The id of the hold that `holdUntilCaughtUp` takes. It can't clash with a peer's, which is never empty. */
 const CATCHING_UP = '';
 const REMEMBER_RELEASED_MS = 60_000;
 
 export interface HoldsOptions {
-  readonly cluster: GateCluster;
+  readonly cluster: Pick<GateCluster, 'view' | 'localClient'>;
   readonly gates: GateTable;
   readonly log: Logger;
   readonly signal: AbortSignal;
@@ -47,11 +47,11 @@ export class Holds {
     this.#end(name, id);
   }
 
-  /** Keeps the gate shut until the watch has shown the CRD as it is now. The change may be in etcd and not seen yet. */
+  /** Keeps the gate closed until the informer has the CRD as it is now: the change may be in etcd and not seen yet. */
   holdUntilCaughtUp(name: string): void {
-    const running = this.#catchingUp.get(name);
-    if (running) {
-      running.again = true;
+    const pending = this.#catchingUp.get(name);
+    if (pending) {
+      pending.again = true;
       return;
     }
     const task = { again: true };

@@ -3,26 +3,34 @@ import { sleep } from '../../runtime/wait.ts';
 import { isGatedName, readRevision, type Revision } from '../crd.ts';
 import { ListingCheck } from '../sync/discovery-checks.ts';
 import type { Gate } from '../gate/state.ts';
+import type { GateCluster } from '../ports.ts';
 import { Holds, type HoldsOptions } from './holds.ts';
-import { PROTOCOL_PATH, type Answer, type HoldList, type Operation, type Question } from './protocol.ts';
+import { PROTOCOL_PATH, type BarrierResponse, type HoldList, type Operation, type BarrierRequest } from './protocol.ts';
 
-/** How often a wait looks up to see whether the apiserver has gone down, or the CRD has been deleted. */
-const SLICE_MS = 500;
+/** How often `settle` stops waiting to check that the apiserver is still healthy, and that the CRD still exists. */
+const RECHECK_MS = 500;
 const ADOPT_TIMEOUT_MS = 2000;
+
+export interface ParticipantOptions extends HoldsOptions {
+  readonly cluster: Pick<GateCluster, 'view' | 'localClient' | 'sidecarClient'>;
+}
 
 /** This sidecar's part in a CRD change, whichever sidecar the change goes through. */
 export class Participant {
-  readonly #options: HoldsOptions;
+  readonly #options: ParticipantOptions;
   readonly #holds: Holds;
   readonly #listing: ListingCheck;
 
-  constructor(options: HoldsOptions) {
+  constructor(options: ParticipantOptions) {
     this.#options = options;
     this.#holds = new Holds(options);
     this.#listing = new ListingCheck(options.cluster.localClient);
   }
 
-  async answer(operation: Operation, { crd, id = '', waitMs = 0, sinceGeneration }: Question): Promise<Answer> {
+  async answer(
+    operation: Operation,
+    { crd, id = '', waitMs = 0, sinceGeneration }: BarrierRequest,
+  ): Promise<BarrierResponse> {
     const deadline = performance.now() + waitMs;
     switch (operation) {
       case 'hold':
@@ -62,21 +70,21 @@ export class Participant {
     );
   }
 
-  get #apiserverIsDown(): boolean {
-    return !this.#options.cluster.view().local.healthy;
+  get #localIsHealthy(): boolean {
+    return this.#options.cluster.view().local.healthy;
   }
 
-  async #drain(name: string, deadline: number): Promise<Answer['state']> {
-    const drained = (gate: Gate) => gate.drained(this.#apiserverIsDown ? Infinity : performance.now());
+  async #drain(name: string, deadline: number): Promise<BarrierResponse['state']> {
+    const drained = (gate: Gate) => gate.drained(this.#localIsHealthy ? performance.now() : Infinity);
     return (await this.#until(name, drained, deadline - performance.now())) ? 'done' : 'waiting';
   }
 
   /** The CRD is read here, after the change, so whatever is found includes it. */
-  async #settle(name: string, sinceGeneration: number, deadline: number): Promise<Answer['state']> {
-    const { cluster, gates, signal } = this.#options;
+  async #settle(name: string, sinceGeneration: number, deadline: number): Promise<BarrierResponse['state']> {
+    const { cluster, gates, log, signal } = this.#options;
     let target: Revision | undefined;
     do {
-      if (this.#apiserverIsDown) {
+      if (!this.#localIsHealthy) {
         this.#holds.holdUntilCaughtUp(name);
         gates.update(name, (gate) => gate.close());
         return 'done';
@@ -84,13 +92,14 @@ export class Participant {
       try {
         const current = await readRevision(cluster.localClient, name, signal);
         if (current === undefined) return 'done';
-        // Later changes must not keep moving the goal.
+        // The first generation read is the target, or a stream of later changes could keep this from ever finishing.
         if (current.uid !== target?.uid) target = current;
-        if (await this.#reach(name, target, Math.min(SLICE_MS, deadline - performance.now()))) {
+        if (await this.#reach(name, target, Math.min(RECHECK_MS, deadline - performance.now()))) {
           return (gates.get(name)?.unheldGeneration ?? 0) > sinceGeneration ? 'unheld' : 'done';
         }
       } catch (error) {
         if (hasStatus(error, 401, 403)) return 'forbidden';
+        log.debug({ crd: name, err: error }, 'cannot confirm a CRD change yet');
         await sleep(100, signal);
       }
     } while (performance.now() < deadline && !signal.aborted);

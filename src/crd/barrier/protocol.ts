@@ -12,7 +12,7 @@ const MAX_WAIT_MS = 60_000;
 
 export type Operation = 'hold' | 'release' | 'settle';
 
-export interface Question {
+export interface BarrierRequest {
   readonly crd: string;
   /** For `hold` and `release`: names one change's hold. */
   readonly id?: string;
@@ -22,9 +22,9 @@ export interface Question {
   readonly sinceGeneration?: number;
 }
 
-export interface Answer {
+export interface BarrierResponse {
   /**
-   * - `done`: finished, or its apiserver is down and the gate will stay shut until it has caught up.
+   * - `done`: finished, or its apiserver isn't healthy and the gate will stay closed until it has caught up.
    * - `waiting`: not yet; ask again.
    * - `unheld`: finished, but the storage version changed while the gate was open.
    * - `disabled`: it runs without the write gate.
@@ -39,7 +39,7 @@ export interface HoldList {
 }
 
 export interface Responder {
-  answer(operation: Operation, question: Question): Promise<Answer>;
+  answer(operation: Operation, request: BarrierRequest): Promise<BarrierResponse>;
   holds(): HoldList;
 }
 
@@ -48,7 +48,7 @@ export async function serveProtocol(responder: Responder, method: string, path: 
   if (route === `GET ${PROTOCOL_PATH}/holds`) return jsonReply(responder.holds());
   const operation = (['hold', 'release', 'settle'] as const).find((name) => route === `POST ${PROTOCOL_PATH}/${name}`);
   if (operation === undefined) throw new Refusal(404, 'sidecar_protocol', 'no such sidecar operation');
-  return jsonReply(await responder.answer(operation, parseQuestion(operation, body)));
+  return jsonReply(await responder.answer(operation, parseRequest(operation, body)));
 }
 
 const SettleSchema = v.object({
@@ -66,7 +66,7 @@ const EXPECTED: Record<string, string> = {
   id: '1 to 64 characters',
 };
 
-function parseQuestion(operation: Operation, body: Buffer): Question {
+function parseRequest(operation: Operation, body: Buffer): BarrierRequest {
   const json = parseJson(body.toString());
   if (json === undefined) throw new Refusal(400, 'sidecar_protocol', 'the body is not JSON');
   const result = v.safeParse(operation === 'settle' ? SettleSchema : HoldSchema, json);

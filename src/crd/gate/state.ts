@@ -3,7 +3,8 @@ import { hasReached, type Crd, type Revision } from '../crd.ts';
 /** One pass of fence and publication, for the CRD as it was when the pass began. */
 export interface Round {
   readonly crd: Crd;
-  readonly closure: number;
+  /** How many times the gate had closed. If it closes again, this round's fence came too early to count. */
+  readonly closeCount: number;
   /** The storage version may differ from the last round's. */
   readonly switches: boolean;
 }
@@ -12,7 +13,7 @@ export interface Round {
  * The write gate of one CRD name on one sidecar: close, drain, fence, publish, open. It does no I/O and reads no
  * clock. Its owner reports what happens, asks for a round, does the fence and the publication, and finishes the round.
  */
-export class Gate<InFlightWrite = unknown> {
+export class Gate<Write = unknown> {
   /** As the watch last showed it. */
   crd: Crd | undefined;
   /** The last state that the local apiserver is known to have taken in, after all older writes had ended. */
@@ -20,13 +21,13 @@ export class Gate<InFlightWrite = unknown> {
   /** The last generation seen to change the storage version while no barrier held this gate. */
   unheldGeneration = 0;
   /** Admitted writes that the apiserver hasn't answered. */
-  readonly inFlight = new Set<InFlightWrite>();
-  /** Until then, a write that nobody is waiting for may still reach etcd. */
+  readonly inFlight = new Set<Write>();
+  /** Until this time, a write that timed out or lost its connection may still reach etcd. */
   quietAt: number;
 
   readonly #holds = new Set<string>();
   #closed = true;
-  #closures = 0;
+  #closeCount = 0;
   #mustDrain = false;
   #failedOpen = false;
   #round: Round | undefined;
@@ -43,7 +44,7 @@ export class Gate<InFlightWrite = unknown> {
     return this.#holds.size > 0;
   }
 
-  /** It lets writes pass without its round, on the grounds that the CRD is as it was at the last one. */
+  /** It has failed open: writes pass without a new round, because the CRD hasn't changed since the last one. */
   get unfenced(): boolean {
     return this.#failedOpen && this.#upToDate;
   }
@@ -69,7 +70,7 @@ export class Gate<InFlightWrite = unknown> {
     if (crd === undefined || before?.uid !== crd.uid) {
       this.settled = undefined;
       this.unheldGeneration = 0;
-      // A first generation has no older version to write in, but a namesake's writes may still be running.
+      // A first generation has no older version to write in, but writes to a deleted CRD of this name may still run.
       this.#mustDrain ||= before !== undefined || (crd?.generation ?? 0) > 1;
       this.close();
       return;
@@ -86,7 +87,7 @@ export class Gate<InFlightWrite = unknown> {
   close(): void {
     this.#closed = true;
     this.#failedOpen = false;
-    this.#closures++;
+    this.#closeCount++;
   }
 
   hold(id: string): void {
@@ -110,13 +111,13 @@ export class Gate<InFlightWrite = unknown> {
   /** The fence must start after this. */
   beginRound(now: number): Round | undefined {
     if (this.crd === undefined || !this.wantsRound(now)) return undefined;
-    this.#round = { crd: this.crd, closure: this.#closures, switches: this.#closed && !this.#upToDate };
+    this.#round = { crd: this.crd, closeCount: this.#closeCount, switches: this.#closed && !this.#upToDate };
     return this.#round;
   }
 
   /** A change that leaves the gate open doesn't void a round, so that a stream of them can't starve it. */
   isValid(round: Round): boolean {
-    return round.closure === this.#closures;
+    return round.closeCount === this.#closeCount;
   }
 
   abandonRound(round: Round): void {

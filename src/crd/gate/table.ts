@@ -20,7 +20,7 @@ interface InFlightWrite {
   write?: Write | undefined;
 }
 
-/** A gate with its clock and its audience. It exists while its CRD does, or while anything refers to the name. */
+/** A gate with its timers and watchers. It exists while it has a CRD, a hold, a write or a watcher. */
 interface GateEntry {
   readonly name: string;
   readonly gate: Gate<InFlightWrite>;
@@ -36,7 +36,7 @@ export interface GateTableOptions {
   readonly registry: Registry;
   readonly writeTimeoutMs: number;
   readonly capacity: Capacity;
-  /** Called after anything but an open gate's writes has touched a gate. */
+  /** Called whenever a gate may have changed, but not for writes that pass an open gate. */
   readonly onChange: (name: string, gate: Gate) => void;
 }
 
@@ -160,22 +160,24 @@ export class GateTable {
 
   #enter(entry: GateEntry, admitted: Write | undefined): Admission {
     const { gate } = entry;
-    const flight: InFlightWrite & Admission = {
+    const admission: InFlightWrite & Admission = {
       write: admitted,
       release: (outcome) => {
-        if (!gate.inFlight.delete(flight)) return;
-        const { write } = flight;
-        // The Set's outgrown tables keep the flight for a while. It must not keep the request too.
-        flight.write = undefined;
+        if (!gate.inFlight.delete(admission)) return;
+        const { write } = admission;
+        // The Set's outgrown tables keep this object alive for a while, and it must not keep the request alive too.
+        admission.write = undefined;
         if (mayStillLand(outcome)) gate.quietAt = performance.now() + LINGER_MS;
-        else if (write && typeof outcome === 'object' && outcome.status < 300) this.waitQueue.vouchFor(write.caller);
+        else if (write && typeof outcome === 'object' && outcome.status < 300)
+          this.waitQueue.noteAccepted(write.caller);
         if (!gate.open && gate.inFlight.size === 0) this.#review(entry);
       },
     };
-    gate.inFlight.add(flight);
-    return flight;
+    gate.inFlight.add(admission);
+    return admission;
   }
 
+  /** Does what follows from the gate's state: admits waiting writes, wakes `until`, and drops an unused entry. */
   #review(entry: GateEntry): void {
     const { name, gate } = entry;
     const now = performance.now();
@@ -208,7 +210,7 @@ export class GateTable {
     }
   }
 
-  /** Comes back when time alone will have moved the drain on. */
+  /** Sets a timer for what ends a drain without any event: `quietAt` passing, or stalled writes being interrupted. */
   #watchDrain(entry: GateEntry, now: number): void {
     const { gate } = entry;
     clearTimeout(entry.timer);

@@ -11,9 +11,11 @@ const PAUSE_MS = 20;
 const FAILURE_PAUSE_MS = 250;
 const AGGREGATED_MS = 60_000;
 
-/** Decides about writes to names that the watch hasn't shown: it may just be behind. */
+type Cluster = Pick<GateCluster, 'view' | 'localClient'>;
+
+/** Looks up the names of writes that have no gate. The CRD may exist, and the informer just not have seen it yet. */
 export class UnknownResources {
-  readonly #cluster: GateCluster;
+  readonly #cluster: Cluster;
   readonly #gates: GateTable;
   readonly #errorLog: ErrorLogger;
   readonly #waker = new Waker();
@@ -23,7 +25,7 @@ export class UnknownResources {
   /** Names that are in discovery and have no CRD, so belong to an aggregated API. Writes to them skip the gate. */
   readonly #aggregated = new LRUCache<string, true>({ ttl: AGGREGATED_MS, ttlAutopurge: true });
 
-  constructor(cluster: GateCluster, gates: GateTable, log: Logger) {
+  constructor(cluster: Cluster, gates: GateTable, log: Logger) {
     this.#cluster = cluster;
     this.#gates = gates;
     this.#errorLog = new ErrorLogger(log, 'cannot look up CRDs', 'looking up CRDs again');
@@ -64,7 +66,7 @@ export class UnknownResources {
         this.#errorLog.clear();
       } catch (error) {
         if (signal.aborted) return;
-        // The path is in the message, and would make each name a new cause.
+        // The message has the name in it, so each made-up name would be logged as a new cause.
         this.#errorLog.report(String(error).replace(name, 'NAME'));
         await sleep(FAILURE_PAUSE_MS, signal);
       }
@@ -74,7 +76,7 @@ export class UnknownResources {
   }
 
   async #lookUp(name: string, discovered: boolean, signal: AbortSignal): Promise<void> {
-    // The answer is good only for writes that came before the question.
+    // Only writes that were waiting before this read may pass: a later one may follow the CRD's creation.
     const waiters = this.#gates.waitQueue.waiting(name);
     const revision = await readRevision(this.#cluster.localClient, name, signal);
     if (revision !== undefined) return;

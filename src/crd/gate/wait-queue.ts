@@ -36,16 +36,16 @@ export interface WaitQueueOptions {
 /** The writes that wait at closed gates, bounded in time, count and bytes. */
 export class WaitQueue {
   readonly #options: WaitQueueOptions;
-  readonly #shares: FairQueue<Waiter>;
+  readonly #fairQueue: FairQueue<Waiter>;
   readonly #byName = new Map<string, Set<Waiter>>();
   /** The fingerprints of tokens that the apiserver has accepted. */
   readonly #provenTokens = new LRUCache<string, true>({ max: MAX_PROVEN_TOKENS });
   #quietLogUntil = 0;
-  #shut = false;
+  #shuttingDown = false;
 
   constructor(options: WaitQueueOptions) {
     this.#options = options;
-    this.#shares = new FairQueue(options.capacity);
+    this.#fairQueue = new FairQueue(options.capacity);
   }
 
   /** In order of arrival. */
@@ -61,7 +61,7 @@ export class WaitQueue {
     return this.#byName.has(name);
   }
 
-  /** `known` says that a CRD has this name. Made-up names share one allowance. */
+  /** `known`: a CRD has this name. Anybody can make up other names, so those share one part of the fair queue. */
   wait(name: string, write: Write, known: boolean): Promise<Admission> {
     const { metrics, timeoutMs } = this.#options;
     const { promise, resolve, reject } = Promise.withResolvers<Admission>();
@@ -72,9 +72,9 @@ export class WaitQueue {
     metrics.writesWaiting.inc();
 
     const { caller } = write;
-    const path = [this.#standing(caller), known ? name : '', caller.address, caller.key];
-    for (const displaced of this.#shares.add(waiter, path, write.bytes)) this.#refuse(displaced, 'queue_full');
-    if (this.#shut) this.#refuse(waiter, 'shutdown');
+    const path = [this.#callerClass(caller), known ? name : '', caller.address, caller.key];
+    for (const displaced of this.#fairQueue.add(waiter, path, write.bytes)) this.#refuse(displaced, 'queue_full');
+    if (this.#shuttingDown) this.#refuse(waiter, 'shutdown');
     write.onAbandon(() => this.#dismiss(waiter, new Refusal(503, 'client_left', 'the client has left')));
     return promise;
   }
@@ -85,20 +85,21 @@ export class WaitQueue {
   }
 
   /** The apiserver has accepted a write from this caller, so its token isn't made up. */
-  vouchFor(caller: Caller): void {
+  noteAccepted(caller: Caller): void {
     if (caller.kind !== 'token') return;
     const key = fingerprint(caller);
     if (!this.#provenTokens.has(key)) this.#provenTokens.set(key, true);
   }
 
-  shut(): void {
-    this.#shut = true;
+  shutDown(): void {
+    this.#shuttingDown = true;
     for (const waiters of this.#byName.values()) {
       for (const waiter of waiters) this.#refuse(waiter, 'shutdown');
     }
   }
 
-  #standing(caller: Caller): string {
+  /** The top level of the fair queue. Anybody can make up tokens, so those must not displace known callers' writes. */
+  #callerClass(caller: Caller): string {
     if (caller.kind === 'anonymous') return 'anonymous';
     return caller.kind === 'token' && !this.#provenTokens.has(fingerprint(caller)) ? 'unproven' : 'proven';
   }
@@ -122,7 +123,7 @@ export class WaitQueue {
     const waiters = this.#byName.get(waiter.name);
     if (!waiters?.delete(waiter)) return false;
     if (waiters.size === 0) this.#byName.delete(waiter.name);
-    this.#shares.delete(waiter);
+    this.#fairQueue.delete(waiter);
     clearTimeout(waiter.timer);
     this.#options.metrics.writesWaiting.dec();
     return true;

@@ -38,7 +38,7 @@ export function isOwnedBy({ metadata }: StorageVersion, crd: Crd): boolean {
   return metadata.ownerReferences?.some(({ uid }) => uid === crd.uid) ?? false;
 }
 
-/** What one apiserver has published for this very CRD. An object left by a namesake says nothing. */
+/** What one apiserver has published for this CRD. An object left by a deleted CRD of the same name doesn't count. */
 export function publishedBy(
   object: StorageVersion | undefined,
   crd: Crd,

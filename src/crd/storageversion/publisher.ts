@@ -10,18 +10,20 @@ const TYPE = { apiVersion: 'internal.apiserver.k8s.io/v1alpha1', kind: 'StorageV
 /** Each conflict means that another sidecar got through, so a few tries are enough. */
 const MAX_TRIES = 10;
 
+type Cluster = Pick<GateCluster, 'view' | 'localClient' | 'storageVersions'>;
+
 export type Published = 'written' | 'unchanged' | 'skipped';
 
 /** Writes the local apiserver's entries. Every write is conditional, so none undoes another sidecar's. */
 export class Publisher {
-  readonly #cluster: GateCluster;
+  readonly #cluster: Cluster;
 
-  constructor(cluster: GateCluster) {
+  constructor(cluster: Cluster) {
     this.#cluster = cluster;
   }
 
   /** Whether, going by the watch, `publish` would write. */
-  isWrong(crd: Crd): boolean {
+  isOutOfDate(crd: Crd): boolean {
     const { storageVersions } = this.#cluster;
     if (!storageVersions.available || !this.#applies(crd)) return false;
     const object = storageVersions.items?.get(storageVersionName(crd));
@@ -40,6 +42,7 @@ export class Publisher {
       try {
         return await this.#write(crd, object, signal);
       } catch (error) {
+        // Another sidecar wrote or deleted the object first, so it is read again.
         if (!hasStatus(error, 404, 409) || tries === MAX_TRIES) throw error;
       }
       if (tries > 1) await sleep(Math.random() * 5 * tries, signal);
@@ -65,7 +68,7 @@ export class Publisher {
     const client = this.#cluster.localClient;
     const path = `${STORAGE_VERSIONS_PATH}/${storageVersionName(crd)}`;
     if (found && !isOwnedBy(found, crd)) {
-      // Either the object is a deleted namesake's, or our CRD is the deleted one.
+      // The CRD was deleted and created again. The object belongs to the old one, unless `crd` is the old one.
       const current = await readRevision(client, crd.name, signal);
       if (current?.uid !== crd.uid) throw new Error('the CRD has been deleted');
       const preconditions = { uid: found.metadata.uid, resourceVersion: found.metadata.resourceVersion };

@@ -6,7 +6,7 @@ import type { Crd } from '../crd.ts';
 import { poll } from '../../runtime/poll.ts';
 
 /** Discovery follows within milliseconds, or never: an APIService can take a CRD's group over. */
-const PATIENCE_MS = 2000;
+const TIMEOUT_MS = 2000;
 const AGGREGATED_DISCOVERY = 'application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList';
 
 export function storageVersionHash({ group, storage, kind }: Crd): string {
@@ -16,7 +16,7 @@ export function storageVersionHash({ group, storage, kind }: Crd): string {
 type Hashes = ReadonlyMap<string, string | undefined>;
 
 /**
- * A second opinion for the CRDs of one fence. An apiserver that has had to list CRDs again may deal with them out of
+ * A second check of the CRDs of one fence. An apiserver that has had to list CRDs again may deal with them out of
  * order, and so pass the fence early. The hash in discovery can't prove a switch, but it can show that one is missing.
  */
 export class HashCheck {
@@ -44,7 +44,7 @@ export class HashCheck {
       }
       return agreed || !stillWanted();
     };
-    await poll(agrees, PATIENCE_MS, signal);
+    await poll(agrees, TIMEOUT_MS, signal);
   }
 
   async #readHashes(path: string, signal: AbortSignal): Promise<Hashes> {
@@ -74,7 +74,7 @@ export class ListingCheck {
       const keys = await this.#reading;
       return crd.served.every((version) => keys.has(resourceKey(crd.group, version, crd.plural)));
     };
-    await poll(lists, PATIENCE_MS, signal);
+    await poll(lists, TIMEOUT_MS, signal);
     this.#listed.set(crd.name, state);
   }
 

@@ -11,11 +11,11 @@ export const FAIL_OPEN_AFTER_MS = 5000;
 const PAUSE_MS = 250;
 
 export interface FailOpenOptions {
-  readonly cluster: GateCluster;
+  readonly cluster: Pick<GateCluster, 'view' | 'storageVersions' | 'savedCrdDigest' | 'saveCrdDigest'>;
   readonly gates: GateTable;
   readonly log: Logger;
-  /** Since when the local apiserver has been up with its CRDs listed. Undefined if it isn't. */
-  readonly activeSince: () => number | undefined;
+  /** Since when the local apiserver has been healthy with its CRDs synced. Undefined if it isn't. */
+  readonly syncedSince: () => number | undefined;
 }
 
 /**
@@ -55,14 +55,14 @@ export class FailOpen {
 
   /** Returns whether some gate is still closed. */
   #review(): boolean {
-    const { cluster, gates, log, activeSince } = this.#options;
-    const since = activeSince();
+    const { cluster, gates, log, syncedSince } = this.#options;
+    const since = syncedSince();
     if (since === undefined) return false;
     this.#inherit();
 
     const known = [...gates.known()];
     const settled = known.flatMap(({ gate }) => gate.settled ?? []);
-    // Until then the saved digest is the previous process's, and may yet be needed.
+    // The previous process's digest is not overwritten while a gate has yet to settle: that gate may inherit by it.
     if (known.every(({ crd, gate }) => gate.settled || crd.stage === 'pending')) this.#first = undefined;
     if (this.#first === undefined) {
       const digest = crdDigest(settled);

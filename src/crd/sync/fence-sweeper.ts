@@ -8,14 +8,16 @@ import type { GateCluster } from '../ports.ts';
 /** A new server's fence may be seen before its Lease. A mistake is cheap: its sidecar makes the fence again. */
 const GRACE_MS = 10_000;
 
+type Cluster = Pick<GateCluster, 'view' | 'onViewChange' | 'localClient'>;
+
 /** Deletes the fence CRDs of apiservers that have left the cluster. */
 export class FenceSweeper {
-  readonly #cluster: GateCluster;
+  readonly #cluster: Cluster;
   readonly #log: Logger;
   readonly #waker = new Waker();
   readonly #fences = new Set<string>();
 
-  constructor(cluster: GateCluster, log: Logger) {
+  constructor(cluster: Cluster, log: Logger) {
     this.#cluster = cluster;
     this.#log = log;
   }
@@ -30,14 +32,14 @@ export class FenceSweeper {
     const errorLog = new ErrorLogger(this.#log, 'cannot delete a fence CRD', 'deleting fence CRDs again');
     this.#cluster.onViewChange(() => this.#waker.wake());
     while (!signal.aborted) {
-      const suspects = this.#orphans();
-      if (suspects.length === 0) {
+      const candidates = this.#orphans();
+      if (candidates.length === 0) {
         await this.#waker.sleep(3_600_000, signal);
         continue;
       }
       await sleep(GRACE_MS, signal);
       try {
-        for (const name of this.#orphans().filter((orphan) => suspects.includes(orphan)))
+        for (const name of this.#orphans().filter((orphan) => candidates.includes(orphan)))
           await this.#delete(name, signal);
         errorLog.clear();
       } catch (error) {

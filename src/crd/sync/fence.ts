@@ -1,4 +1,5 @@
 import { createHash, randomBytes } from 'node:crypto';
+import type { V1CustomResourceDefinition } from '@kubernetes/client-node';
 import { headerValues } from '../../http/headers.ts';
 import { hasStatus, parseReply, type KubeClient } from '../../kube/client.ts';
 import { CRDS_PATH, FENCE_GROUP } from '../crd.ts';
@@ -47,13 +48,19 @@ export class Fence {
     const shows = async () => (await this.#readWarning(signal)).includes(token);
     // A new token would go to the back of the apiserver's queue, so this one is waited for as long as it can still show.
     for (let waitedMs = CHECK_MS; !(await poll(shows, CHECK_MS, signal)); waitedMs += CHECK_MS) {
-      const crd = await this.#client.json({ path: `${CRDS_PATH}/${fenceName(this.#serverId)}`, signal });
-      if (!JSON.stringify(crd).includes(token)) throw new Error('someone else has changed the fence CRD');
+      if (!(await this.#isStored(token, signal))) throw new Error('someone else has changed the fence CRD');
       if (waitedMs >= SLOW_MS) this.#onSlow();
     }
     return token;
   }
 
+  async #isStored(token: string, signal: AbortSignal): Promise<boolean> {
+    const path = `${CRDS_PATH}/${fenceName(this.#serverId)}`;
+    const { spec } = await this.#client.json<Partial<V1CustomResourceDefinition>>({ path, signal });
+    return spec?.versions.some(({ deprecationWarning }) => deprecationWarning?.includes(token)) ?? false;
+  }
+
+  /** The Warning header's text is the only place where a handler shows which state of the CRD it was built from. */
   async #readWarning(signal: AbortSignal): Promise<string> {
     const request = { path: `/apis/${FENCE_GROUP}/v1/${this.#serverId}/probe`, signal };
     const reply = await this.#client.send(request);

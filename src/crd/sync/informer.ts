@@ -10,19 +10,19 @@ import type { GateCluster } from '../ports.ts';
 const PAGE_SIZE = 25;
 
 export interface CrdInformerOptions {
-  readonly cluster: GateCluster;
+  readonly cluster: Pick<GateCluster, 'view' | 'onViewChange' | 'localEpoch' | 'localClient'>;
   readonly gates: GateTable;
   readonly log: Logger;
   /** Runs before the first list, once the cluster is known. */
   readonly beforeListing: (signal: AbortSignal) => Promise<void>;
-  readonly onActive: () => void;
+  readonly onSynced: () => void;
   readonly onFence: (name: string, exists: boolean) => void;
 }
 
 /** Tells the gates about the CRDs, and closes them all when the local apiserver restarts. */
 export class CrdInformer {
-  /** Since when the local apiserver has been up, with its CRDs listed after its start. Undefined if it isn't. */
-  activeSince: number | undefined;
+  /** Since when the local apiserver has been healthy, with its CRDs listed since it started. Undefined if it isn't. */
+  syncedSince: number | undefined;
 
   readonly #options: CrdInformerOptions;
   readonly #informer: Informer<V1CustomResourceDefinition, Crd>;
@@ -60,25 +60,25 @@ export class CrdInformer {
     if (this.#epoch !== cluster.localEpoch()) {
       this.#epoch = cluster.localEpoch();
       this.#list = 'needed';
-      this.activeSince = undefined;
+      this.syncedSince = undefined;
       for (const { crd } of gates.known()) gates.update(crd.name, (gate) => gate.close());
     }
     if (this.#list === 'needed' && cluster.view().local.healthy) {
       this.#list = 'requested';
       this.#informer.relist();
     }
-    this.#noteActivity();
+    this.#updateSynced();
   }
 
   #listed(): void {
     const { items } = this.#informer;
-    // The informer also calls when its watch breaks or mends.
+    // The informer also calls when its watch breaks or resumes.
     if (items === undefined || items === this.#items) return;
     const names = new Set([...items.keys(), ...(this.#items?.keys() ?? [])]);
     this.#items = items;
     for (const name of names) this.#observe(name);
     if (this.#list === 'requested') this.#list = 'done';
-    this.#noteActivity();
+    this.#updateSynced();
   }
 
   #observe(name: string): void {
@@ -88,13 +88,13 @@ export class CrdInformer {
     else onFence(name, crd !== undefined);
   }
 
-  #noteActivity(): void {
-    const { cluster, onActive } = this.#options;
+  #updateSynced(): void {
+    const { cluster, onSynced } = this.#options;
     if (this.#list !== 'done' || !cluster.view().local.healthy) {
-      this.activeSince = undefined;
-    } else if (this.activeSince === undefined) {
-      this.activeSince = performance.now();
-      onActive();
+      this.syncedSince = undefined;
+    } else if (this.syncedSince === undefined) {
+      this.syncedSince = performance.now();
+      onSynced();
     }
   }
 }

@@ -10,23 +10,23 @@ import type { GateCluster } from '../ports.ts';
 import { crdNameOf, storageVersionName } from '../storageversion/format.ts';
 import { Publisher } from '../storageversion/publisher.ts';
 
-/** The controller manager removes our entry for as long as the identity Lease is missing. This paces that quarrel. */
+/** While the apiserver's identity Lease is missing, the controller manager undoes every repair. This paces them. */
 const REPAIR_PAUSE_MS = 500;
 
 export interface ReconcilerOptions {
-  readonly cluster: GateCluster;
+  readonly cluster: Pick<GateCluster, 'view' | 'localClient' | 'storageVersions' | 'onStorageVersionChange'>;
   readonly gates: GateTable;
   readonly log: Logger;
-  /** Whether the local apiserver is up, and its CRDs have been listed since it started. */
-  readonly isActive: () => boolean;
+  /** Whether the local apiserver is healthy, and its CRDs have been listed since it started. */
+  readonly isSynced: () => boolean;
 }
 
 /** Takes drained gates through the fence and publication, and keeps what was published right. */
 export class Reconciler {
   readonly #options: ReconcilerOptions;
   readonly #publisher: Publisher;
-  readonly #jobs: Workqueue;
-  readonly #publishing: ErrorLogger;
+  readonly #workqueue: Workqueue;
+  readonly #publishErrorLog: ErrorLogger;
   readonly #fenceWaker = new Waker();
   readonly #repairWaker = new Waker();
   readonly #toFence = new Set<string>();
@@ -37,8 +37,12 @@ export class Reconciler {
     const { cluster, gates, log } = options;
     this.#options = options;
     this.#publisher = new Publisher(cluster);
-    this.#publishing = new ErrorLogger(log, 'cannot publish a storage version', 'publishing storage versions again');
-    this.#jobs = new Workqueue({
+    this.#publishErrorLog = new ErrorLogger(
+      log,
+      'cannot publish a storage version',
+      'publishing storage versions again',
+    );
+    this.#workqueue = new Workqueue({
       concurrency: 4,
       urgent: () => gates.awaited(),
       onError: (name, error) => this.#failed(name, error),
@@ -47,7 +51,7 @@ export class Reconciler {
 
   review(name: string, gate: Gate): void {
     if (gate.crd === undefined) {
-      this.#jobs.delete(name);
+      this.#workqueue.delete(name);
       this.#toFence.delete(name);
       this.#recovered(name);
     } else if (gate.wantsRound(performance.now())) {
@@ -56,7 +60,7 @@ export class Reconciler {
     }
   }
 
-  /** For when `isActive` may have become true. */
+  /** For when `isSynced` may have become true. */
   wake(): void {
     this.#fenceWaker.wake();
     this.#repairWaker.wake();
@@ -68,17 +72,17 @@ export class Reconciler {
       if (name === undefined) for (const { crd } of gates.known()) this.#check(crd.name);
       else this.#check(crdNameOf(name));
     });
-    await Promise.all([this.#fenceAll(signal), this.#repairAll(signal), this.#jobs.run(signal)]);
+    await Promise.all([this.#fenceAll(signal), this.#repairAll(signal), this.#workqueue.run(signal)]);
   }
 
   async #fenceAll(signal: AbortSignal): Promise<void> {
-    const { cluster, gates, log, isActive } = this.#options;
+    const { cluster, gates, log, isSynced } = this.#options;
     const errorLog = new ErrorLogger(log, 'cannot fence CRD changes', 'fencing CRD changes again');
     const onSlow = () => errorLog.report('the apiserver is far behind with CRD changes');
     const fence = new Fence(cluster.localClient, cluster.view().local.id, onSlow);
     const backoff = new Backoff(50, 2000);
     while (!signal.aborted) {
-      const rounds = isActive() ? this.#beginRounds() : [];
+      const rounds = isSynced() ? this.#beginRounds() : [];
       if (rounds.length === 0) {
         await this.#fenceWaker.sleep(3_600_000, signal);
         continue;
@@ -98,7 +102,7 @@ export class Reconciler {
       backoff.reset();
       const hashes = new HashCheck(cluster.localClient);
       for (const [gate, round] of rounds) {
-        this.#jobs.set(round.crd.name, (jobSignal) => this.#finish(gate, round, hashes, jobSignal));
+        this.#workqueue.set(round.crd.name, (jobSignal) => this.#finish(gate, round, hashes, jobSignal));
       }
     }
   }
@@ -121,7 +125,7 @@ export class Reconciler {
     if (!isValid()) return;
     await this.#publish(crd, signal);
     this.#options.gates.update(crd.name, () => gate.finishRound(round));
-    // The object may have been damaged between our write and now, when repairs leave it alone.
+    // Repairs skip a gate that isn't finished, so they missed any change to the StorageVersion since our write.
     this.#check(crd.name);
   }
 
@@ -145,14 +149,14 @@ export class Reconciler {
       await this.#repairWaker.sleep(3_600_000, signal);
       // This also gives the watch time to show our own writes.
       await sleep(REPAIR_PAUSE_MS, signal);
-      if (!this.#options.isActive()) continue;
+      if (!this.#options.isSynced()) continue;
       const names = [...this.#toCheck];
       this.#toCheck.clear();
       for (const name of names) {
         if (this.#toRepair(name) === undefined) continue;
-        // A repair under way may have read the object before this damage.
-        if (this.#jobs.has(name)) this.#check(name);
-        else this.#jobs.set(name, (jobSignal) => this.#repair(name, jobSignal));
+        // A repair under way may have read the object before this change, so it is checked again later.
+        if (this.#workqueue.has(name)) this.#check(name);
+        else this.#workqueue.set(name, (jobSignal) => this.#repair(name, jobSignal));
       }
     }
   }
@@ -161,7 +165,7 @@ export class Reconciler {
   #toRepair(name: string): Crd | undefined {
     const gate = this.#options.gates.get(name);
     const crd = gate?.finished ? gate.crd : undefined;
-    return crd && !crd.terminating && this.#publisher.isWrong(crd) ? crd : undefined;
+    return crd && !crd.terminating && this.#publisher.isOutOfDate(crd) ? crd : undefined;
   }
 
   async #repair(name: string, signal: AbortSignal): Promise<void> {
@@ -179,10 +183,10 @@ export class Reconciler {
     if (crd === undefined) return;
     this.#failing.add(name);
     const [first] = this.#failing;
-    if (first === name) this.#publishing.report(`${storageVersionName(crd)}: ${errorMessage(error)}`);
+    if (first === name) this.#publishErrorLog.report(`${storageVersionName(crd)}: ${errorMessage(error)}`);
   }
 
   #recovered(name: string): void {
-    if (this.#failing.delete(name) && this.#failing.size === 0) this.#publishing.clear();
+    if (this.#failing.delete(name) && this.#failing.size === 0) this.#publishErrorLog.clear();
   }
 }

@@ -33,13 +33,13 @@ export function uniteResources(
   return addMissing(completed, others, ({ resource }) => resource);
 }
 
-/** The built-in APIs of every live or remembered server together: what routing will find a server for. */
+/** The built-in APIs of every running or remembered server together: what routing will find a server for. */
 export class CatalogUnion {
   /** By group, in priority order, and then by version. */
   readonly #groups = new Map<string, Map<string, readonly ResourceDiscovery[]>>();
   readonly #groupsOfEveryServer: ReadonlySet<string>;
   /** The `group/version`s that CRDs and aggregated APIs have inside built-in groups. */
-  readonly guests = new Set<string>();
+  readonly sharedGroupVersions = new Set<string>();
 
   constructor(view: View) {
     const catalogs = knownServers(view).map(({ catalog }) => catalog);
@@ -56,7 +56,7 @@ export class CatalogUnion {
 
     for (const key of view.sharedKeys) {
       const [group = '', version] = key.split('/', 2);
-      if (this.isBuiltInGroup(group)) this.guests.add(`${group}/${version}`);
+      if (this.isBuiltInGroup(group)) this.sharedGroupVersions.add(`${group}/${version}`);
     }
   }
 
@@ -78,13 +78,15 @@ export class CatalogUnion {
    * Servers share the APIService objects behind their lists, so one can list a version that only a departed server had.
    */
   versions(group: string, listed: readonly string[], mayBeLeftover: (version: string) => boolean): string[] {
-    const kept = listed.filter((version) => this.guests.has(`${group}/${version}`) || !mayBeLeftover(version));
+    const kept = listed.filter(
+      (version) => this.sharedGroupVersions.has(`${group}/${version}`) || !mayBeLeftover(version),
+    );
     return [...new Set([...kept, ...(this.#groups.get(group)?.keys() ?? [])])].sort(compareApiVersions);
   }
 
   /**
    * A server's list of groups with all built-in ones in their places. The others keep their order, and come just before
-   * the next group that every server has: only those are landmarks that every sidecar sees alike.
+   * the next group that every server has: every sidecar sees those, so all arrive at the same order.
    */
   arrange(listed: readonly string[]): string[] {
     const preceding = new Map<string, string[]>();

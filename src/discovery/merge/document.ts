@@ -23,7 +23,7 @@ export interface MergeInput {
 
 /** The document as the cluster serves it, or undefined if nobody does. Throws a Refusal if `body` is garbled. */
 export function merge({ document, view, union, server, form, body }: MergeInput): object | undefined {
-  // While a server is unread, a version that no catalog has may yet be served.
+  // Until every server is synced, a version that no catalog has may yet be served.
   const dropLeftovers = view.complete && server.catalog !== undefined;
   if (form !== 'legacy') {
     const live = parse<GroupDiscoveryList>(body, DOCUMENT_SCHEMAS.APIGroupDiscoveryList);

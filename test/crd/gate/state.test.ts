@@ -15,7 +15,7 @@ for (const [change, observed, open] of [
   ['its deletion starting', crd({ terminating: true }), true],
   ['a new storage version', crd({ generation: 2, storage: 'v2' }), false],
   ['a skipped generation, which may hide v1 → v2 → v1', crd({ generation: 3 }), false],
-  ['a namesake', crd({ uid: 'second' }), false],
+  ['a new CRD of the same name', crd({ uid: 'second' }), false],
   ['its deletion', undefined, false],
 ] as const) {
   t.test(`after ${change}, the gate is ${open ? 'open' : 'closed'}`, async (t) => {
@@ -37,19 +37,22 @@ t.test('a new schema is fenced without a drain, and later ones do not starve it'
   t.equal(gate.beginRound(0).crd.generation, 3);
 });
 
-t.test("a deleted CRD's round opens nothing for its namesake, whose own waits for the old writes", async (t) => {
-  const gate = new Gate(0);
-  gate.observe(crd());
-  const round = gate.beginRound(0);
-  gate.inFlight.add('a write');
-  gate.observe(undefined);
-  gate.observe(crd({ uid: 'second' }));
-  gate.finishRound(round);
-  t.notOk(gate.open);
-  t.notOk(gate.wantsRound(0));
-  gate.inFlight.clear();
-  t.ok(gate.wantsRound(0));
-});
+t.test(
+  "a deleted CRD's round opens nothing for a new one of its name, whose round waits for the old writes",
+  async (t) => {
+    const gate = new Gate(0);
+    gate.observe(crd());
+    const round = gate.beginRound(0);
+    gate.inFlight.add('a write');
+    gate.observe(undefined);
+    gate.observe(crd({ uid: 'second' }));
+    gate.finishRound(round);
+    t.notOk(gate.open);
+    t.notOk(gate.wantsRound(0));
+    gate.inFlight.clear();
+    t.ok(gate.wantsRound(0));
+  },
+);
 
 t.test('a CRD has no round until it is established or rejected', async (t) => {
   const gate = new Gate(0);
@@ -75,7 +78,7 @@ t.test("only a CRD that the last process had finished with skips the wait for th
   t.notOk(gate.open, 'it is still fenced');
 });
 
-t.test('an failedOpen gate is open only while its CRD is unchanged and nothing holds it', async (t) => {
+t.test('a gate that has failed open is open only while its CRD is unchanged and nothing holds it', async (t) => {
   const gate = openGate();
   gate.close();
   gate.failOpen();

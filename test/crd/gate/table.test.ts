@@ -65,7 +65,7 @@ for (const [outcome, lingers] of [
   });
 }
 
-t.test('a stalled write is interrupted only when it keeps a gate shut', async (t) => {
+t.test('a stalled write is interrupted only when it keeps a gate closed', async (t) => {
   const { gates, advance, switchStorage } = await setUp(t);
   const stalled = write();
   gates.pass(NAME, stalled);
@@ -98,7 +98,7 @@ for (const [flooder, caller] of [
   });
 }
 
-t.test('held bytes are bounded, and the largest holder makes waitQueue', async (t) => {
+t.test('held bytes are bounded, and the largest holder makes room', async (t) => {
   const { advance, switchStorage, wait } = await setUp(t);
   switchStorage();
   const large = [1, 2, 3].map(() => wait(write({ bytes: 450, caller: { key: 'large' } })));

@@ -57,7 +57,7 @@ t.test("what a later release adds is kept, and a departed server's condition goe
   );
 });
 
-t.test("a namesake's object, or a condition without its entry, is no publication", async (t) => {
+t.test("a deleted CRD's object, or a condition without its entry, is no publication", async (t) => {
   const object = both();
   t.equal(publishedBy(object, crd({ uid: 'second' }), A), undefined);
   object.status.storageVersions.shift();
