@@ -1,16 +1,15 @@
 /** Wires the sidecar together, starts its parts in order, and stops them in reverse. */
 import { once, setMaxListeners } from 'node:events';
-import { hostname } from 'node:os';
 import { Registry } from 'prom-client';
-import type { ServeOptions } from './commands/serve/flags.ts';
-import { Cluster } from './cluster/cluster.ts';
+import { Cluster, type ClusterOptions } from './cluster/cluster.ts';
+import type { GateOptions } from './crd/ports.ts';
 import { createWriteGate } from './crd/write-gate.ts';
-import { Credentials } from './credentials/credentials.ts';
+import { Credentials, type CredentialFlags } from './credentials/credentials.ts';
 import { MergedDiscovery } from './discovery/handler.ts';
-import { formatHostPort } from './http/address.ts';
-import { HeaderRulesSource } from './identity/header-rules.ts';
+import { formatHostPort, type HostPort } from './http/address.ts';
+import { HeaderRulesSource, type RequestHeaderSettings } from './identity/header-rules.ts';
 import { Handler } from './proxy/handler.ts';
-import { Listener } from './server/listener.ts';
+import { Listener, type ListenerOptions } from './server/listener.ts';
 import { InFlight } from './proxy/in-flight.ts';
 import { sleep } from './runtime/wait.ts';
 import { createAdminServer } from './telemetry/admin.ts';
@@ -19,7 +18,18 @@ import { RequestMetrics } from './telemetry/request-metrics.ts';
 import { registerProcessMetrics, registerStateMetrics } from './telemetry/state-metrics.ts';
 import { VERSION } from './version.ts';
 
-/** The longest that requests wait for the first look at the cluster. */
+export interface SidecarOptions {
+  readonly logLevel: string;
+  readonly adminAddress: HostPort;
+  readonly credentials: CredentialFlags;
+  readonly requestHeaders: RequestHeaderSettings;
+  readonly cluster: Omit<ClusterOptions, 'credentials' | 'rules' | 'log'>;
+  readonly gate: Omit<GateOptions, 'cluster' | 'log' | 'registry'>;
+  readonly listener: Omit<ListenerOptions, 'credentials' | 'log' | 'handle'>;
+  readonly shutdown: { readonly delayMs: number; readonly watchGraceMs: number };
+}
+
+/** The longest that requests wait for the first sync with the cluster. */
 const START_UP_MS = 3000;
 /** The apiserver's limit for a request. */
 const DRAIN_MS = 60_000;
@@ -27,14 +37,15 @@ const DRAIN_MS = 60_000;
 const LEAVE_MS = 2000;
 
 /** Resolves after `stop` has aborted and the sidecar has drained. */
-export async function runSidecar(options: ServeOptions, stop: AbortSignal): Promise<void> {
-  const log = createLogger(options['log-level']);
+export async function runSidecar(options: SidecarOptions, stop: AbortSignal): Promise<void> {
+  const log = createLogger(options.logLevel);
   const { credentials, cluster, gate, inFlight, handler, listener, admin } = assemble(options, log);
-  const { host, port } = options['admin-address'];
-  const address = formatHostPort({ host: options['bind-address'], port: options['secure-port'] });
+  const { host, port } = options.adminAddress;
+  const address = formatHostPort(options.listener.address);
   await bind('--admin-address', once(admin.listen({ host: host || undefined, port }), 'listening'));
   await bind('--bind-address and --secure-port', listener.listen());
-  // One client's bad luck with a library must not end everyone's watches.
+  // A library can throw from an event of one client's socket, which must not end everyone else's watches. The
+  // sidecar's own tasks never get here: each is part of `tasks`, and its failure stops the process.
   process.on('uncaughtException', (error) => log.error({ err: error, stack: error.stack }, 'unexpected error'));
   log.info({ version: VERSION, address, apiserver: cluster.view().local.id }, 'listening');
 
@@ -45,15 +56,15 @@ export async function runSidecar(options: ServeOptions, stop: AbortSignal): Prom
     cluster.run(running.signal),
     gate.run(running.signal),
   ]);
-  handler.startingUp = firstLook(cluster).then(() => (handler.startingUp = undefined));
+  handler.startingUp = firstSync(cluster).then(() => (handler.startingUp = undefined));
   // A task that fails has left the view stale, and a restart is the safe way on.
   if (!stop.aborted) await Promise.race([once(stop, 'abort'), tasks]);
 
   log.info('shutting down');
   handler.shuttingDown = true;
-  await sleep(options['shutdown-delay-duration']);
+  await sleep(options.shutdown.delayMs);
   listener.close();
-  await inFlight.drain(options['shutdown-watch-termination-grace-period'], DRAIN_MS);
+  await inFlight.drain(options.shutdown.watchGraceMs, DRAIN_MS);
   await listener.connections.untilIdleHaveLeft(LEAVE_MS);
   listener.destroy();
   running.abort();
@@ -62,67 +73,50 @@ export async function runSidecar(options: ServeOptions, stop: AbortSignal): Prom
   log.info('stopped');
 }
 
-function assemble(options: ServeOptions, log: Logger) {
+function assemble(options: SidecarOptions, log: Logger) {
   const registry = new Registry();
-  const credentials = new Credentials(options);
-  const rules = new HeaderRulesSource(
-    {
-      username: options['requestheader-username-headers'],
-      uid: options['requestheader-uid-headers'],
-      group: options['requestheader-group-headers'],
-      extraPrefix: options['requestheader-extra-headers-prefix'],
-      allowedNames: options['requestheader-allowed-names'],
-    },
-    log,
-  );
-  const cluster = new Cluster({
-    hostname: options['hostname-override'] ?? hostname(),
-    advertised: { host: options['advertise-address'] ?? options['bind-address'], port: options['secure-port'] },
-    memoryMs: options['peer-memory'],
-    updateRouting: options['update-routing'],
-    credentials,
-    rules,
-    log,
-  });
-  const gate = createWriteGate({
-    cluster,
-    log,
-    registry,
-    enabled: options['crd-write-gate'],
-    writeTimeoutMs: options['crd-write-timeout'],
-    barrierTimeoutMs: options['crd-barrier-timeout'],
-  });
+  const credentials = new Credentials(options.credentials);
+  const rules = new HeaderRulesSource(options.requestHeaders, log);
+  const cluster = new Cluster({ ...options.cluster, credentials, rules, log });
+  const gate = createWriteGate({ ...options.gate, cluster, log, registry });
   const discovery = new MergedDiscovery();
   const inFlight = new InFlight();
   const metrics = new RequestMetrics(registry);
-  const updateRouting = options['update-routing'];
+  const { updateRouting } = options.cluster;
   const handler = new Handler({ credentials, cluster, rules, gate, discovery, inFlight, metrics, updateRouting, log });
   const listener = new Listener({
-    address: { host: options['bind-address'], port: options['secure-port'] },
+    ...options.listener,
     credentials,
-    tls: {
-      minVersion: options['tls-min-version'],
-      ciphers: options['tls-cipher-suites'].filter((name) => name !== undefined),
-    },
-    maxConnections: options['max-connections'],
-    maxStreams: options['http2-max-streams-per-connection'],
-    goawayChance: options['goaway-chance'],
     log,
     handle: (exchange) => void handler.handle(exchange),
   });
 
-  const obstacle = () => (handler.shuttingDown ? 'shutting down' : cluster.obstacle);
+  const notReadyReason = () => (handler.shuttingDown ? 'shutting down' : cluster.notReadyReason);
   registerProcessMetrics(registry);
   registerStateMetrics(registry, {
-    credentials,
+    credentials: () => credentialStates(credentials),
     view: () => cluster.view(),
-    ready: () => obstacle() === undefined,
+    ready: () => notReadyReason() === undefined,
     storageVersionApi: () => cluster.storageVersions.available,
     connections: () => listener.connections.size,
     inFlight: () => ({ request: inFlight.requests, watch: inFlight.watches.size, stream: inFlight.streams }),
     discoveryMerges: () => discovery.merges,
   });
-  return { credentials, cluster, gate, inFlight, handler, listener, admin: createAdminServer(registry, obstacle) };
+  return {
+    credentials,
+    cluster,
+    gate,
+    inFlight,
+    handler,
+    listener,
+    admin: createAdminServer(registry, notReadyReason),
+  };
+}
+
+function credentialStates(credentials: Credentials) {
+  return Object.entries(credentials.byFlag()).map(([flag, { certificates }]) => {
+    return { flag, certificates, failing: credentials.failing.has(flag) };
+  });
 }
 
 async function bind(flags: string, listening: Promise<unknown>): Promise<void> {
@@ -133,7 +127,7 @@ async function bind(flags: string, listening: Promise<unknown>): Promise<void> {
   }
 }
 
-async function firstLook(cluster: Cluster): Promise<void> {
+async function firstSync(cluster: Cluster): Promise<void> {
   const deadline = performance.now() + START_UP_MS;
-  while (!cluster.settled && performance.now() < deadline) await sleep(10);
+  while (!cluster.firstSyncOver && performance.now() < deadline) await sleep(10);
 }

@@ -3,19 +3,20 @@ import type { HostPort } from '../http/address.ts';
 import { AuthorityCheck } from '../identity/authority-check.ts';
 import type { HeaderRulesSource } from '../identity/header-rules.ts';
 import { createClient, type KubeClient } from '../kube/client.ts';
-import { Informer } from '../kube/informer.ts';
-import { belongsToCrd, STORAGE_VERSIONS_PATH, type StorageVersion } from '../kube/storage-version.ts';
 import type { RouteOptions } from '../routing/route.ts';
 import type { Server, View } from '../routing/view.ts';
 import { sleep } from '../runtime/wait.ts';
 import { ErrorLogger, type Logger } from '../runtime/log.ts';
 import { LeaseInformer } from './leases/informer.ts';
-import { apiserverId, LEASES_PATH, sidecarLeaseName, type ApiserverIdentity } from './leases/format.ts';
+import { apiserverId, type ApiserverIdentity } from './leases/format.ts';
 import { Backend } from './backend/backend.ts';
 import { LeaseRenewer } from './leases/renewer.ts';
 import { PeerTracker, type PeerSummary } from './peers/tracker.ts';
 import { formatReport } from './leases/report.ts';
-import { ViewBuilder } from './view-builder.ts';
+import { LeaseSweeper } from './leases/sweeper.ts';
+import { describeLocal } from './local-server.ts';
+import { StorageVersions } from './storage-versions.ts';
+import { buildView } from './view-builder.ts';
 
 export interface ClusterOptions {
   readonly hostname: string;
@@ -30,10 +31,10 @@ export interface ClusterOptions {
 const TICK_MS = 1000;
 const TICKS_PER_CHORES = 5;
 
-/** Runs the watchers of Leases, servers and StorageVersion objects, and publishes a view whenever one has news. */
+/** Runs the informers and the backends, and publishes a new view whenever one of them has a change. */
 export class Cluster {
   readonly localClient: KubeClient;
-  readonly storageVersions: Informer<StorageVersion, StorageVersion>;
+  readonly storageVersions: StorageVersions['informer'];
 
   readonly #options: ClusterOptions;
   readonly #id: string;
@@ -43,10 +44,11 @@ export class Cluster {
   readonly #renewer: LeaseRenewer;
   /** Goes through a peer while the local apiserver is down, so that the view stays current. */
   readonly #client: KubeClient;
-  readonly #builder: ViewBuilder;
-  readonly #nameless: ErrorLogger;
+  readonly #storageVersions: StorageVersions;
+  readonly #identityErrorLog: ErrorLogger;
   readonly #viewListeners: (() => void)[] = [];
-  readonly #storageVersionListeners: ((name?: string) => void)[] = [];
+  /** Rejects if a peer's backend crashes, which would otherwise leave that peer's state frozen for good. */
+  readonly #peerCrash = Promise.withResolvers<never>();
   #view: View;
   #viewEpoch = 0;
   #source: Backend | undefined;
@@ -55,7 +57,7 @@ export class Cluster {
   #running = false;
 
   constructor(options: ClusterOptions) {
-    const { hostname, advertised, memoryMs, log } = options;
+    const { hostname, advertised, memoryMs, updateRouting, log } = options;
     this.#options = options;
     this.#id = apiserverId(hostname);
     this.#local = this.#createBackend(this.#id, undefined);
@@ -69,33 +71,24 @@ export class Cluster {
       log,
       startBackend: (id, address, signal) => {
         const backend = this.#createBackend(id, address);
-        void backend.run(signal);
+        backend.run(signal).catch(this.#peerCrash.reject);
         return backend;
       },
     });
     const onChange = () => this.#update();
     this.#leases = new LeaseInformer(this.#client, log, onChange);
-    const report = () => formatReport(this.#view, { obstacle: this.obstacle, updateRouting: options.updateRouting });
+    const report = () =>
+      formatReport({ notReadyReason: this.notReadyReason, updateRouting, servers: this.#view.servers });
     const self = { id: this.#id, hostname, address: advertised };
     this.#renewer = new LeaseRenewer({ ...self, client: this.#client, report, log, onChange });
-    this.storageVersions = new Informer({
-      client: this.localClient,
-      log,
-      path: STORAGE_VERSIONS_PATH,
-      optional: true,
-      project: ({ metadata: { name, uid, resourceVersion, ownerReferences }, status }) => ({
-        metadata: { name, uid, resourceVersion, ownerReferences },
-        status,
-      }),
-      onChange: (name) => this.#onStorageVersion(name),
-    });
-    this.#nameless = new ErrorLogger(
+    this.#storageVersions = new StorageVersions(this.localClient, log, onChange);
+    this.storageVersions = this.#storageVersions.informer;
+    this.#identityErrorLog = new ErrorLogger(
       log.child({ hostname }),
       'the local apiserver has no identity Lease under this hostname: set --hostname-override',
       "found the local apiserver's identity Lease",
     );
-    this.#builder = new ViewBuilder({ id: this.#id, hostname }, () => this.storageVersions.items?.values() ?? []);
-    this.#view = this.#builder.build({ local: this.#local, announced: false, peers: undefined, leasesCurrent: false });
+    this.#view = this.#buildView(undefined);
   }
 
   view(): View {
@@ -106,21 +99,21 @@ export class Cluster {
     return server.local ? this.#local : this.#peers.backend(server.id);
   }
 
-  /** The first look at the cluster is over: synced with every peer tried, or the local apiserver isn't there. */
-  get settled(): boolean {
-    if (!this.#local.healthy) return this.#local.settled;
+  /** It has synced and tried every peer, or found that the local apiserver isn't healthy. */
+  get firstSyncOver(): boolean {
+    if (!this.#local.healthy) return this.#local.tried;
     const read = this.#view.synced && this.#view.local.healthy && this.#options.rules.current.complete;
-    return read && this.#peers.backends().every((peer) => peer.settled);
+    return read && this.#peers.backends().every((peer) => peer.tried);
   }
 
   /** Why the sidecar can't serve every kind of caller, if it can't. */
-  get obstacle(): string | undefined {
+  get notReadyReason(): string | undefined {
     const { synced, servers } = this.#view;
     if (!synced) return 'the Leases and the local apiserver have not been read';
     if (!this.#options.rules.current.complete) return "the apiservers' request header settings have not been read";
     if (!this.#renewer.written) return "the sidecar's Lease has not been written";
     if (!servers.some((server) => server.healthy)) return 'no apiserver is healthy';
-    if (!servers.some((server) => server.healthy && server.takesOurWord))
+    if (!servers.some((server) => server.healthy && server.acceptsFrontProxy))
       return 'no apiserver accepts the front-proxy pair';
     return undefined;
   }
@@ -146,47 +139,48 @@ export class Cluster {
   }
 
   onStorageVersionChange(listener: (name?: string) => void): void {
-    this.#storageVersionListeners.push(listener);
+    this.#storageVersions.onChange(listener);
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    const { credentials, rules } = this.#options;
+    const { credentials } = this.#options;
     const reconfigure = () => [this.#local, ...this.#peers.backends()].forEach((backend) => backend.reconfigure());
     credentials.onChange(reconfigure);
     this.#running = true;
-    const probing = this.#local.run(signal);
-    // Until the apiserver is up, each of the others would only log the same failure.
-    while (this.#local.state !== 'ready' && !signal.aborted) await sleep(20, signal);
+    await Promise.race([
+      Promise.all([this.#local.run(signal), this.#runInformers(reconfigure, signal)]),
+      this.#peerCrash.promise,
+    ]);
+    this.#running = false;
+    this.#peers.stop();
+  }
+
+  async #runInformers(onRulesChange: () => void, signal: AbortSignal): Promise<void> {
+    // Until the apiserver is ready, each of them would only log the same failure.
+    while (this.#local.health.state !== 'ready' && !signal.aborted) await sleep(20, signal);
     await Promise.all([
-      probing,
-      rules.run(this.#client, reconfigure, signal),
+      this.#options.rules.run(this.#client, onRulesChange, signal),
       this.#leases.run(signal),
       this.#renewer.run(signal),
       this.storageVersions.run(signal),
       this.#tick(signal),
     ]);
-    this.#running = false;
-    this.#peers.stop();
   }
 
   /** Time alone changes who is running or remembered. */
   async #tick(signal: AbortSignal): Promise<void> {
     const { credentials, rules, log } = this.#options;
     const authorities = new AuthorityCheck(credentials, log);
+    const sweeper = new LeaseSweeper(this.#client, log);
     for (let ticks = 1; !signal.aborted; ticks++) {
       await sleep(TICK_MS, signal);
       this.#update();
       this.#renewer.checkReport();
       if (ticks % TICKS_PER_CHORES !== 0) continue;
       if (rules.data) authorities.review(rules.data);
-      if (this.#ownIdentity) this.#nameless.clear();
-      else if (this.#view.synced) this.#nameless.report(`no Lease is named ${this.#id}`);
-      for (const id of this.#departed) {
-        // A failure is tried again next time.
-        await this.#client
-          .send({ method: 'DELETE', path: `${LEASES_PATH}/${sidecarLeaseName(id)}`, signal })
-          .catch(() => {});
-      }
+      if (this.#ownIdentity) this.#identityErrorLog.clear();
+      else if (this.#view.synced) this.#identityErrorLog.report(`no Lease is named ${this.#id}`);
+      await sweeper.sweep(this.#departed, signal);
     }
   }
 
@@ -202,33 +196,37 @@ export class Cluster {
     });
   }
 
-  #onStorageVersion(name: string | undefined): void {
-    const object = name === undefined ? undefined : this.storageVersions.items?.get(name);
-    if (!object || !belongsToCrd(object)) {
-      this.#builder.storageVersionsChanged();
-      this.#update();
-    }
-    for (const listener of this.#storageVersionListeners) listener(name);
-  }
-
   #update(): void {
     if (!this.#running) return;
     const peers = this.#updatePeers();
     this.#chooseSource();
-    this.#renewer.setCatalog(this.#local.catalog.reading?.catalog);
+    this.#renewer.setCatalog(this.#local.discovery.result?.catalog);
 
     const before = this.#view;
-    const { announced } = this.#renewer;
-    const view = this.#builder.build(
-      { local: this.#local, announced, peers, leasesCurrent: this.#leases.current },
-      before,
-    );
+    const view = this.#buildView(peers, before);
     if (view === before && this.#viewEpoch === this.#local.epoch) return;
     this.#view = view;
     this.#viewEpoch = this.#local.epoch;
     // A restart may have switched the API on or off.
     if (view.local.healthy && !before.local.healthy && before.synced) this.storageVersions.relist();
     for (const listener of this.#viewListeners) listener();
+  }
+
+  /** `peers` is undefined until the Leases have been listed. */
+  #buildView(peers: PeerSummary | undefined, before?: View): View {
+    const { discovery } = this.#local;
+    const self = { id: this.#id, hostname: this.#options.hostname };
+    const local = describeLocal(self, this.#local, this.#renewer.published, before?.local);
+    const synced = peers !== undefined && discovery.result !== undefined;
+    const facts = {
+      synced,
+      complete: synced && this.#leases.current && !peers.anySyncing && (discovery.synced || !local.running),
+      local,
+      peers: peers?.servers ?? [],
+      sharedKeys: discovery.result?.sharedKeys,
+      storedKeysOf: (id: string) => this.#storageVersions.storedKeysOf(id),
+    };
+    return buildView(facts, before);
   }
 
   #updatePeers(): PeerSummary | undefined {
@@ -238,13 +236,13 @@ export class Cluster {
     const identity = identities.get(this.#id) ?? this.#ownIdentity;
     if (this.#ownIdentity && identity?.holder !== this.#ownIdentity.holder) this.#local.restarted();
     this.#ownIdentity = identity;
-    this.#renewer.saw(records.get(this.#id));
+    this.#renewer.observe(records.get(this.#id));
     identities.delete(this.#id);
     records.delete(this.#id);
 
-    const trustworthy = this.#leases.current && this.#source?.healthy === true;
-    const peers = this.#peers.update({ identities, records, trustworthy }, performance.now());
-    this.#departed = trustworthy ? peers.departed : [];
+    const current = this.#leases.current && this.#source?.healthy === true;
+    const peers = this.#peers.update({ identities, records, current }, performance.now());
+    this.#departed = current ? peers.departed : [];
     return peers;
   }
 

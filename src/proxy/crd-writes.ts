@@ -17,14 +17,14 @@ export function mayWriteCustomResource({ request: { info, exchange }, route }: A
   return info.isResource && exchange.method !== 'GET' && exchange.method !== 'HEAD' && !isBuiltIn(info, route.server);
 }
 
-export async function changeCrd(attempt: Attempt, gate: WriteGate): Promise<Reply> {
+export async function changeCrd(attempt: Attempt, gate: Pick<WriteGate, 'changeCrd'>): Promise<Reply> {
   const { info, exchange, body } = attempt.request;
   const { target, headers } = exchange;
   const whole = (await body?.readWhole()) ?? Buffer.alloc(0);
   return gate.changeCrd({ info, target, headers, body: whole, send: sendAsCaller(attempt) });
 }
 
-export async function writeThroughGate(attempt: Attempt, gate: WriteGate): Promise<Reply | Streamed> {
+export async function writeThroughGate(attempt: Attempt, gate: Pick<WriteGate, 'admit'>): Promise<Reply | Streamed> {
   const { request } = attempt;
   const { info, exchange, body } = request;
   const wholeSent = () => body?.complete ?? true;

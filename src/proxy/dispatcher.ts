@@ -1,4 +1,3 @@
-import type { Cluster } from '../cluster/cluster.ts';
 import type { WriteGate } from '../crd/ports.ts';
 import type { MergedDiscovery } from '../discovery/handler.ts';
 import { serversFor } from '../discovery/sources.ts';
@@ -11,6 +10,7 @@ import { route, unavailable, type RouteOptions } from '../routing/route.ts';
 import type { View } from '../routing/view.ts';
 import type { Logger } from '../runtime/log.ts';
 import type { RequestMetrics } from '../telemetry/request-metrics.ts';
+import type { Backends } from './backends.ts';
 import { forward, routeHeaders, sendAsCaller, type Attempt } from './forward.ts';
 import { changeCrd, changesCrd, mayWriteCustomResource, writeThroughGate } from './crd-writes.ts';
 import { confirmNotFound, isDoubtful } from './not-found.ts';
@@ -18,9 +18,9 @@ import { TransferFailure, type Streamed } from './relay.ts';
 import type { ApiRequest } from './request.ts';
 
 export interface DispatcherOptions {
-  readonly cluster: Cluster;
-  readonly rules: HeaderRulesSource;
-  readonly gate: WriteGate;
+  readonly cluster: Backends;
+  readonly rules: Pick<HeaderRulesSource, 'current'>;
+  readonly gate: Omit<WriteGate, 'run'>;
   readonly discovery: MergedDiscovery;
   readonly updateRouting: RouteOptions['updateRouting'];
   readonly metrics: RequestMetrics;
@@ -60,7 +60,7 @@ export class Dispatcher {
       if ('relay' in answer) return answer;
 
       const peerRefused = !server.local && answer.status === 503 && firstHeader(answer.headers, REFUSAL_HEADER);
-      if (peerRefused) attempt.backend.suspect();
+      if (peerRefused) attempt.backend.health.probeNow();
       if (peerRefused && request.isRead) {
         metrics.retried('peer-refused');
       } else if (isDoubtful(answer, attempt) && !(await confirmNotFound(attempt, cluster))) {
@@ -104,7 +104,7 @@ export class Dispatcher {
     if ((failure.cause as NodeJS.ErrnoException).code === 'UND_ERR_INVALID_ARG') {
       throw new Refusal(400, 'bad-request', "the request's method or one of its headers isn't valid HTTP");
     }
-    backend.suspect();
+    backend.health.probeNow();
     if (request.sentAt === undefined || canRepeat(request) || (!failure.sent && isHeldWhole(request))) return;
     if (request.isRead || !failure.sent) throw unavailable('no-healthy-server');
 

@@ -1,5 +1,4 @@
 /** Sends one request to one server. It chooses no server, and retries nothing. */
-import type { Backend } from '../cluster/backend/backend.ts';
 import { headerBytes, headerValues, withHeader, withoutHeaders, type HeaderList } from '../http/headers.ts';
 import { HOP_HEADER } from '../http/protocol.ts';
 import type { Reply, SendAsCaller, Variation } from '../http/reply.ts';
@@ -9,6 +8,7 @@ import { isLongRunning } from '../kube/request-info.ts';
 import { Refusal, warningValue } from '../kube/status.ts';
 import type { Route } from '../routing/route.ts';
 import type { Outgoing } from '../upstream/transfer.ts';
+import type { RequestBackend } from './backends.ts';
 import { Relay, TransferFailure, type RelayOptions, type Streamed } from './relay.ts';
 import type { ApiRequest } from './request.ts';
 
@@ -16,7 +16,7 @@ import type { ApiRequest } from './request.ts';
 export interface Attempt {
   readonly request: ApiRequest;
   readonly route: Route;
-  readonly backend: Backend;
+  readonly backend: RequestBackend;
   readonly rules: HeaderRules;
 }
 
@@ -61,8 +61,8 @@ export function routeHeaders({ warning }: Route): HeaderList {
 
 function outgoingFor({ request, route, backend, rules }: Attempt, variation: Variation): Outgoing {
   const { exchange, identity, info } = request;
-  const audience = { catalog: route.server.catalog, takesUid: backend.frontProxy.current?.takesUid ?? false };
-  let headers = vouchedHeaders(variation.headers ?? exchange.headers, identity, rules, audience);
+  const target = { catalog: route.server.catalog, takesUid: backend.frontProxy.current?.takesUid ?? false };
+  let headers = vouchedHeaders(variation.headers ?? exchange.headers, identity, rules, target);
 
   // The audit log reads the client's address from this header, and only from its first line.
   const { address } = exchange.connection;
@@ -124,7 +124,7 @@ async function transmit(
     return answer;
   } catch (error) {
     // The apiserver closes an HTTP/2 connection after an anonymous request or a 401, so the next would fare no better.
-    if (!shares && error instanceof TransferFailure && !error.sent) request.turnedAway = true;
+    if (!shares && error instanceof TransferFailure && !error.sent) request.avoidsHttp2 = true;
     throw error;
   } finally {
     if (slot !== undefined) upstream.waitingReads.delete(slot);
@@ -138,6 +138,6 @@ function ownsChannel(request: ApiRequest, { headers, body, longRunning }: Outgoi
   // Over HTTP/1.1, an answer that comes in the middle of a body is often lost to the reset that follows it.
   const streamsBody = body !== undefined && !Buffer.isBuffer(body);
   const multiplexes = connection.session !== undefined && (longRunning || connection.sharing >= SHARED_PER_CLIENT);
-  if (request.turnedAway || !(streamsBody || multiplexes)) return false;
+  if (request.avoidsHttp2 || !(streamsBody || multiplexes)) return false;
   return headerBytes(headers) < HTTP2_HEADER_BYTES;
 }

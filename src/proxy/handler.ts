@@ -22,7 +22,7 @@ import { inspect, type ApiRequest } from './request.ts';
 import type { InFlight } from './in-flight.ts';
 
 export interface HandlerOptions extends DispatcherOptions {
-  readonly credentials: Credentials;
+  readonly credentials: Pick<Credentials, 'clientCa' | 'frontProxyCa' | 'proxyPair'>;
   readonly inFlight: InFlight;
 }
 
@@ -33,7 +33,7 @@ const CLIENT_LEFT = 499;
 export class Handler {
   /** Set at SIGTERM: `/readyz` fails, and all else is served. */
   shuttingDown = false;
-  /** Set just after start: requests wait for the first look at the cluster, instead of being routed blind. */
+  /** Set just after start: requests wait for the first sync with the cluster, instead of being routed blind. */
   startingUp: Promise<void> | undefined;
 
   readonly #options: HandlerOptions;
@@ -54,7 +54,7 @@ export class Handler {
     let refusal: Refusal | undefined;
     inFlight.requests++;
     try {
-      // Peers are taking their own first look, and must not wait for ours.
+      // A peer that starts at the same time needs this sidecar's answers for its own first sync.
       if (this.startingUp && firstHeader(exchange.headers, HOP_HEADER) !== 'true') await this.startingUp;
       const trust = {
         clientCa: credentials.clientCa.current,
@@ -92,12 +92,12 @@ export class Handler {
     if (info.isResource) return undefined;
     if (info.path.startsWith(SIDECAR_PATH_PREFIX)) return this.#answerSidecar(request);
     if (!isAlwaysLocal(info)) return undefined;
-    const verdict = this.#probeVerdict(exchange);
-    if (verdict === OTHER_SIDECAR) throw new Refusal(400, 'wrong-sidecar', 'this is not the expected server');
+    const instance = this.#instanceForProbe(exchange);
+    if (instance === OTHER_SIDECAR) throw new Refusal(400, 'wrong-sidecar', 'this is not the expected server');
     if (this.shuttingDown && /^\/readyz\/?$/.test(info.path)) throw new Refusal(503, 'shutting-down', 'shutting down');
     // A peer that hears 200 sends traffic at once, so the apiserver being ready isn't enough.
     const { local } = this.#options.cluster.view();
-    if (verdict && local.running && !local.healthy) throw new Refusal(503, 'not-ready', "the apiserver isn't ready");
+    if (instance && local.running && !local.healthy) throw new Refusal(503, 'not-ready', "the apiserver isn't ready");
     return undefined;
   }
 
@@ -109,13 +109,13 @@ export class Handler {
     return this.#options.gate.answerSidecar(exchange.method, info.path, (await body?.readWhole()) ?? Buffer.alloc(0));
   }
 
-  /** For another sidecar's health probe, whether it has reached the one it meant. */
-  #probeVerdict({ headers }: Exchange): string | undefined {
+  /** For another sidecar's health probe: this instance's token, or `other` if the probe meant another server. */
+  #instanceForProbe({ headers }: Exchange): string | undefined {
     const expected = firstHeader(headers, EXPECT_HEADER);
     if (expected === undefined) return undefined;
     const { cluster } = this.#options;
     const { local } = cluster.view();
-    return expected === local.id ? cluster.backend(local)?.incarnation : OTHER_SIDECAR;
+    return expected === local.id ? cluster.backend(local)?.health.instance : OTHER_SIDECAR;
   }
 
   #asRefusal(error: unknown, exchange: Exchange): Refusal {
@@ -132,9 +132,9 @@ export class Handler {
       const kind = request?.info.verb === 'watch' && answer.status !== 101 ? 'watch' : endless ? 'stream' : 'request';
       return inFlight.follow(exchange, kind, answer.relay);
     }
-    const verdict = request?.info.isResource ? undefined : this.#probeVerdict(exchange);
+    const instance = request?.info.isResource ? undefined : this.#instanceForProbe(exchange);
     try {
-      exchange.reply(verdict ? { ...answer, headers: [...answer.headers, SIDECAR_HEADER, verdict] } : answer);
+      exchange.reply(instance ? { ...answer, headers: [...answer.headers, SIDECAR_HEADER, instance] } : answer);
       inFlight.follow(exchange, 'request');
     } catch (error) {
       log.warn({ err: error }, "cannot pass on a server's answer");

@@ -17,8 +17,8 @@ export interface ApiRequest extends RouteRequest {
   /** It changes nothing, so it may be sent twice. An upgrade is no read: exec comes as a GET too. */
   readonly isRead: boolean;
   body: RequestBody | undefined;
-  /** An HTTP/2 connection to a server has turned it away. */
-  turnedAway: boolean;
+  /** A server closed its HTTP/2 connection before taking it, so further tries use HTTP/1.1. */
+  avoidsHttp2: boolean;
   /** Its latest route. */
   route: Route | undefined;
   /** When it could first have been sent on, and when it last was. */
@@ -61,7 +61,7 @@ export function inspect(exchange: Exchange, identity: Identity): ApiRequest {
     ownView: document !== undefined && asksForOwnView(firstHeader(headers, 'accept')),
     vouched: needsVouching(identity),
     body: undefined,
-    turnedAway: false,
+    avoidsHttp2: false,
     route: undefined,
     readyAt: performance.now(),
     sentAt: undefined,

@@ -12,7 +12,7 @@ export interface RouteRequest {
   readonly hopped: boolean;
   /** It asks for the local server's own discovery. */
   readonly ownView: boolean;
-  /** Its identity travels in headers, so the server must take uvip's word. */
+  /** Its identity travels in headers, so the server must accept uvip as a front proxy. */
   readonly vouched: boolean;
 }
 
@@ -65,10 +65,11 @@ export function unavailable(reason: 'no-healthy-server' | 'not-synced'): Refusal
 export function route(view: View, request: RouteRequest, options: RouteOptions): Route {
   const { info, client } = request;
   const { local } = view;
-  const willing = (server: Server) => (server.takesOurWord || !request.vouched) && !options.failed?.includes(server.id);
+  const willing = (server: Server) =>
+    (server.acceptsFrontProxy || !request.vouched) && !options.failed?.includes(server.id);
   const usable = (server: Server) => server.healthy && willing(server);
 
-  // Ready or not: these are how one finds out. But one that doesn't answer probes would only make them hang.
+  // These tell whether the apiserver is ready, so it needn't be. But to one that isn't running they would only hang.
   if (isAlwaysLocal(info)) {
     if (!willing(local) || !local.running) throw unavailable('no-healthy-server');
     return { server: local, reason: 'always-local', fromCatalog: false };

@@ -23,6 +23,11 @@ export function createCatalog(parts: Omit<Catalog, 'keys' | 'digest'>): Catalog 
   return { ...parts, keys: resourceKeys(parts.groups), digest };
 }
 
+/** Whether both are the same release with the same APIs. OpenAPI doesn't count, since a Lease lacks it. */
+export function sameCatalog(a: Catalog | undefined, b: Catalog | undefined): boolean {
+  return a?.digest === b?.digest && a?.gitVersion === b?.gitVersion && a?.version.minor === b?.version.minor;
+}
+
 export interface Server {
   /** The apiserver's identity: the name of its Lease, and the `apiServerID` of its StorageVersion entries. */
   readonly id: string;
@@ -31,10 +36,10 @@ export interface Server {
   readonly hasSidecar: boolean;
   /** It answers through its sidecar, or is renewing its identity Lease. */
   readonly running: boolean;
-  /** It is ready, and may be given traffic. Never true without a sidecar. */
+  /** It is ready and synced, and may be given traffic. Never true without a sidecar. */
   readonly healthy: boolean;
-  /** It has been shown to take uvip's word for who a certificate's user is. */
-  readonly takesOurWord: boolean;
+  /** It has been shown to accept the identity headers that uvip sends with its front-proxy pair. */
+  readonly acceptsFrontProxy: boolean;
   /** Undefined until it, or its sidecar's Lease, has been read. */
   readonly catalog: Catalog | undefined;
   /** For a server without a catalog, the resources that StorageVersion objects say it serves, by `resourceKey`. */
@@ -45,7 +50,7 @@ export interface Server {
 export interface View {
   /** Leases and the local apiserver have been read. */
   readonly synced: boolean;
-  /** Synced, up to date, and no apiserver has just started unread: what isn't listed here, nobody serves. */
+  /** Synced, up to date, and no apiserver has started whose discovery is yet to be read. So what isn't listed here, nobody serves. */
   readonly complete: boolean;
   readonly local: Server;
   /** Every live or remembered apiserver, the local one too, in order of id. */

@@ -4,13 +4,12 @@ import { errorMessage } from '../runtime/log.ts';
 
 const TEXT = 'text/plain; charset=utf-8';
 
-/** `obstacle` says why the sidecar isn't ready, if it isn't. */
-export function createAdminServer(registry: Registry, obstacle: () => string | undefined): Server {
+export function createAdminServer(registry: Registry, notReadyReason: () => string | undefined): Server {
   async function answer(path: string | undefined): Promise<[status: number, type: string, body: string]> {
     if (path === '/metrics') return [200, registry.contentType, await registry.metrics()];
     if (path === '/livez') return [200, TEXT, 'ok\n'];
     if (path !== '/readyz') return [404, TEXT, 'not found: try /metrics, /livez or /readyz\n'];
-    const reason = obstacle();
+    const reason = notReadyReason();
     return reason === undefined ? [200, TEXT, 'ok\n'] : [503, TEXT, `not ready: ${reason}\n`];
   }
 

@@ -1,12 +1,13 @@
 /** Metrics that are read from the sidecar's state at each scrape, so that no label outlives its subject. */
+import type { X509Certificate } from 'node:crypto';
 import { collectDefaultMetrics, Counter, Gauge, type Registry } from 'prom-client';
-import type { Credentials } from '../credentials/credentials.ts';
 import { formatVersion } from '../routing/version.ts';
 import type { Server, View } from '../routing/view.ts';
 import { VERSION } from '../version.ts';
 
 export interface SidecarState {
-  readonly credentials: Credentials;
+  /** One for each flag that names files. `failing` means that earlier contents are in use. */
+  credentials(): readonly { flag: string; certificates: readonly X509Certificate[]; failing: boolean }[];
   view(): View;
   ready(): boolean;
   storageVersionApi(): boolean;
@@ -38,7 +39,6 @@ export function registerStateMetrics(registry: Registry, state: SidecarState): v
     gauge(name, help, ['apiserver', 'hostname'], () =>
       state.view().servers.map((server) => [named(server), value(server)]),
     );
-  const flags = () => Object.entries(state.credentials.byFlag());
 
   gauge('uvip_build_info', "uvip's and Node's versions.", ['version', 'node'], () => [
     [{ version: VERSION, node: process.versions.node }, 1],
@@ -74,7 +74,7 @@ export function registerStateMetrics(registry: Registry, state: SidecarState): v
   perServer(
     'uvip_apiserver_accepts_front_proxy',
     'Whether an apiserver takes the identities that uvip vouches for.',
-    ({ takesOurWord }) => takesOurWord,
+    ({ acceptsFrontProxy }) => acceptsFrontProxy,
   );
 
   gauge(
@@ -82,9 +82,10 @@ export function registerStateMetrics(registry: Registry, state: SidecarState): v
     "When a flag's certificate expires. For a CA bundle it is the last, and for SNI pairs the first.",
     ['flag'],
     () =>
-      flags()
-        .filter(([, { certificates }]) => certificates.length > 0)
-        .map(([flag, { certificates }]) => {
+      state
+        .credentials()
+        .filter(({ certificates }) => certificates.length > 0)
+        .map(({ flag, certificates }) => {
           const ends = certificates.map(({ validToDate }) => validToDate.getTime() / 1000);
           return [{ flag }, flag.endsWith('ca-file') ? Math.max(...ends) : Math.min(...ends)];
         }),
@@ -93,7 +94,7 @@ export function registerStateMetrics(registry: Registry, state: SidecarState): v
     'uvip_credentials_reload_failing',
     "Whether a flag's files are unusable, so that earlier ones are in use.",
     ['flag'],
-    () => flags().map(([flag]) => [{ flag }, state.credentials.failing.has(flag)]),
+    () => state.credentials().map(({ flag, failing }) => [{ flag }, failing]),
   );
 
   const merges: Counter = new Counter({

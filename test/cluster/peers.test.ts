@@ -13,8 +13,15 @@ function world({ sidecar = true } = {}) {
     memoryMs: MEMORY_S * 1000,
     log,
     startBackend(_id, address, signal) {
-      const backend = { address, signal, healthy: false, state: 'down', frontProxy: {}, catalog: {}, suspect() {} };
-      backends.push({ ...backend, restarted: () => (backends.at(-1).catalog.doubted = true) });
+      const backend = {
+        address,
+        signal,
+        healthy: false,
+        health: { state: 'down', probeNow() {} },
+        frontProxy: {},
+        discovery: {},
+      };
+      backends.push({ ...backend, restarted: () => (backends.at(-1).discovery.stale = true) });
       return backends.at(-1);
     },
   });
@@ -23,15 +30,15 @@ function world({ sidecar = true } = {}) {
     identity: { id: 'b', hostname: 'b', holder: 'first', renewTime: '' } as any,
     record: (sidecar ? record : undefined) as any,
     runs: { apiserver: true, sidecar },
-    trustworthy: true,
+    current: true,
   };
   let now = 0;
 
   function look() {
     const byId = (lease) => new Map(lease ? [['b', { ...lease }]] : []);
-    const leases = { identities: byId(b.identity), records: byId(b.record), trustworthy: b.trustworthy };
-    const { servers, anyUnread, departed } = peers.update(leases, now * 1000);
-    return { ...servers[0], known: servers.length > 0, unread: anyUnread, departed: departed.length > 0 };
+    const leases = { identities: byId(b.identity), records: byId(b.record), current: b.current };
+    const { servers, anySyncing, departed } = peers.update(leases, now * 1000);
+    return { ...servers[0], known: servers.length > 0, syncing: anySyncing, departed: departed.length > 0 };
   }
 
   function after(seconds) {
@@ -46,11 +53,12 @@ function world({ sidecar = true } = {}) {
 
   /** What its backend finds: a ready server with this catalog, or nothing. */
   function contact(found?) {
-    const backend = Object.assign(backends.at(-1), { healthy: Boolean(found), state: found ? 'ready' : 'down' });
+    const backend = Object.assign(backends.at(-1), { healthy: Boolean(found) });
+    Object.assign(backend.health, { running: Boolean(found), state: found ? 'ready' : 'down' });
     Object.assign(
-      backend.catalog,
-      { fresh: Boolean(found), doubted: !found },
-      found && { reading: { catalog: found } },
+      backend.discovery,
+      { synced: Boolean(found), stale: !found },
+      found && { result: { catalog: found } },
     );
     return look();
   }
@@ -72,13 +80,13 @@ function healthyWorld() {
 t.test("a peer that is down at first sight is known from its sidecar's Lease", async (t) => {
   const { first } = world();
   t.equal(first.catalog, OLD);
-  t.has(first, { healthy: false, hasSidecar: true, unread: false });
+  t.has(first, { healthy: false, hasSidecar: true, syncing: false });
 });
 
 t.test('a peer that is down is remembered for --peer-memory, and its Lease goes after its identity', async (t) => {
   const { b, kill, after, lines, backends } = healthyWorld();
   kill('apiserver', 'sidecar');
-  t.has(after(24), { running: true, healthy: false, unread: false });
+  t.has(after(24), { running: true, healthy: false, syncing: false });
   t.has(after(1), { running: false, known: true });
   t.equal(after(MEMORY_S - 26).catalog, OLD);
   t.has(after(1), { known: false, departed: false });
@@ -100,10 +108,10 @@ t.test("time in which Leases can't be seen is not counted, and doesn't start the
   const { b, kill, after, look } = healthyWorld();
   kill('apiserver', 'sidecar');
   after(MEMORY_S - 100);
-  b.trustworthy = false;
+  b.current = false;
   look();
   t.has(after(10 * MEMORY_S), { known: true, running: false });
-  b.trustworthy = true;
+  b.current = true;
   look();
   t.has(after(99), { known: true });
   t.has(after(1), { known: false });
@@ -112,53 +120,53 @@ t.test("time in which Leases can't be seen is not counted, and doesn't start the
 t.test('an outage of etcd does not make a running apiserver look restarted', async (t) => {
   const { b, after, look } = world({ sidecar: false });
   after(60);
-  b.trustworthy = b.runs.apiserver = false;
+  b.current = b.runs.apiserver = false;
   look();
   after(300);
-  b.trustworthy = b.runs.apiserver = true;
-  t.has(after(10), { running: true, unread: false });
+  b.current = b.runs.apiserver = true;
+  t.has(after(10), { running: true, syncing: false });
 });
 
 t.test('an apiserver without a sidecar makes unknown paths wait, but only just after it starts', async (t) => {
   const { b, first, after, lines } = world({ sidecar: false });
-  t.has(first, { unread: true, hasSidecar: false });
-  t.has(after(14), { unread: true });
-  t.has(after(1), { unread: false, running: true });
-  t.has(after(2 * MEMORY_S), { unread: false, known: true });
+  t.has(first, { syncing: true, hasSidecar: false });
+  t.has(after(14), { syncing: true });
+  t.has(after(1), { syncing: false, running: true });
+  t.has(after(2 * MEMORY_S), { syncing: false, known: true });
   t.same(lines, ['apiserver has no sidecar and gets no traffic']);
 
   b.identity.holder = 'second';
-  t.has(after(1), { unread: true }, 'a new holder is a restart');
+  t.has(after(1), { syncing: true }, 'a new holder is a restart');
   b.runs.apiserver = false;
-  t.has(after(34), { unread: false });
+  t.has(after(34), { syncing: false });
   b.runs.apiserver = true;
-  t.has(after(10), { unread: true }, 'and so is a gap');
+  t.has(after(10), { syncing: true }, 'and so is a gap');
 });
 
-t.test('a restarted peer is unread from its first sign of life until it has been read', async (t) => {
+t.test('a restarted peer is syncing from its first sign of life until it has been read', async (t) => {
   const { b, kill, after, contact } = healthyWorld();
   kill('apiserver', 'sidecar');
-  t.has(after(5), { unread: false });
+  t.has(after(5), { syncing: false });
   b.runs.apiserver = true;
-  t.has(after(5), { unread: true });
+  t.has(after(5), { syncing: true });
   const read = contact(NEW);
-  t.same([read.unread, read.catalog === NEW], [false, true]);
+  t.same([read.syncing, read.catalog === NEW], [false, true]);
 });
 
-t.test('a peer whose start outlasts the grace is unread again while it is being read', async (t) => {
+t.test('a peer whose start outlasts the grace is syncing again while it is being read', async (t) => {
   const { kill, after, look, backends } = healthyWorld();
   kill('apiserver');
-  backends[0].state = 'unready';
-  t.has(look(), { unread: true });
-  t.has(after(30), { unread: false });
-  backends[0].state = 'ready';
-  t.has(look(), { unread: true });
+  backends[0].state = 'syncingy';
+  t.has(look(), { syncing: true });
+  t.has(after(30), { syncing: false });
+  backends[0].health.state = 'ready';
+  t.has(look(), { syncing: true });
 });
 
 t.test('a Lease that announces another release counts before any probe has noticed', async (t) => {
   const { b, look, contact } = healthyWorld();
   b.record.catalog = NEW;
-  t.has(look(), { unread: true, healthy: true });
+  t.has(look(), { syncing: true, healthy: true });
   t.equal(contact().catalog, NEW, 'and is believed if the peer is out of reach');
   t.equal(contact(OLD).catalog, OLD, 'but not against the peer itself');
 });
@@ -176,17 +184,17 @@ t.test('an apiserver whose sidecar is removed keeps its resources until it resta
   const { b, kill, after, lines } = healthyWorld();
   kill('sidecar');
   const bare = after(2 * MEMORY_S);
-  t.has(bare, { hasSidecar: false, running: true, unread: false, departed: false });
+  t.has(bare, { hasSidecar: false, running: true, syncing: false, departed: false });
   t.equal(bare.catalog, OLD);
   t.same(lines, ['apiserver has no sidecar and gets no traffic']);
 
-  b.trustworthy = false;
+  b.current = false;
   after(1);
-  b.trustworthy = true;
+  b.current = true;
   t.has(after(1), { hasSidecar: false }, "a broken watch doesn't bring the sidecar back");
 
   b.identity.holder = 'second';
   const restarted = after(1);
-  t.strictSame([restarted.catalog, restarted.unread, restarted.departed], [undefined, true, false]);
-  t.has(after(30), { unread: false, departed: true });
+  t.strictSame([restarted.catalog, restarted.syncing, restarted.departed], [undefined, true, false]);
+  t.has(after(30), { syncing: false, departed: true });
 });

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { RUNNING_MS } from '../../src/cluster/peers/peer.ts';
+import { RUNNING_MS } from '../../src/cluster/leases/liveness.ts';
 import { ProgressTracker } from '../../src/commands/wait/progress.ts';
 import { newStorageVersion, statusWithEntry } from '../../src/crd/storageversion/format.ts';
 import { crd } from '../crd/fixtures.ts';

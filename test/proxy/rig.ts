@@ -84,9 +84,9 @@ async function startServer() {
 function clusterOf(upstream: Upstream) {
   const keys = new Set([resourceKey('', 'v1', 'pods')]);
   const catalog = { version: { major: 1, minor: 34 }, gitVersion: 'v1.34.0', keys, groups: [] };
-  const local = { id: 'a', local: true, running: true, healthy: true, takesOurWord: true, catalog };
+  const local = { id: 'a', local: true, running: true, healthy: true, acceptsFrontProxy: true, catalog };
   const view = { synced: true, complete: true, local, servers: [local], sharedKeys: new Set() };
-  const backend = { upstream, frontProxy: { current: { takesUid: true } }, suspect() {} };
+  const backend = { upstream, frontProxy: { current: { takesUid: true } }, health: { probeNow() {} } };
   return { view: () => view, backend: () => backend };
 }
 

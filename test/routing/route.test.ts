@@ -83,13 +83,13 @@ const CASES = [
   ['a patch of a custom resource stays local', pair, `${WIDGETS}/w`, newest, 'local local'],
   ['a server that has failed it', pair, PODS, { failed: ['local'] }, 'b local-unhealthy'],
   [
-    "a certificate user, where uvip isn't believed",
-    [local(33), peer('b', 34, { takesOurWord: false })],
+    "a certificate user, where uvip's front-proxy pair is rejected",
+    [local(33), peer('b', 34, { acceptsFrontProxy: false })],
     CLAIMS,
     { vouched: true },
     503,
   ],
-  ['a token user there', [local(33), peer('b', 34, { takesOurWord: false })], CLAIMS, {}, 'b peer-only'],
+  ['a token user there', [local(33), peer('b', 34, { acceptsFrontProxy: false })], CLAIMS, {}, 'b peer-only'],
   [
     '/readyz of an apiserver that is not running',
     [local(33, { ...DOWN, running: false }), peer('b', 34)],

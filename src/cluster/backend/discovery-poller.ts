@@ -2,7 +2,7 @@ import type { KubeClient } from '../../kube/client.ts';
 import { formatVersion } from '../../routing/version.ts';
 import { sleep, Waker } from '../../runtime/wait.ts';
 import { ErrorLogger, type Logger } from '../../runtime/log.ts';
-import { readServer, type Reading } from './read-discovery.ts';
+import { readDiscovery, type DiscoveryResult } from './read-discovery.ts';
 
 interface Options {
   readonly client: KubeClient;
@@ -18,19 +18,19 @@ const SHORTEST_GAP_MS = 50;
 
 /** Keeps one server's catalog up to date. A failed read leaves the last good one in place. */
 export class DiscoveryPoller {
-  reading: Reading | undefined;
-  /** `reading` is of the process that is running now. */
-  fresh = false;
+  result: DiscoveryResult | undefined;
+  /** `result` is of the process that is running now. */
+  synced = false;
   /** A read of that process has ended, well or not. */
   tried = false;
-  /** There is reason to think that `reading` is out of date, and no read has ended since. */
-  doubted = true;
+  /** There is reason to think that `result` is out of date, and no read has ended since. */
+  stale = true;
 
   readonly #options: Options;
   readonly #errorLog: ErrorLogger;
   readonly #waker = new Waker();
   #next = Promise.withResolvers<boolean>();
-  #process = 0;
+  #epoch = 0;
   #readWhole = true;
   #failures = 0;
 
@@ -51,14 +51,14 @@ export class DiscoveryPoller {
 
   /** Reads everything again now. */
   invalidate(): void {
-    this.#readWhole = this.doubted = true;
+    this.#readWhole = this.stale = true;
     this.#waker.wake();
   }
 
-  /** The process has gone. */
-  forget(): void {
-    this.#process++;
-    this.fresh = this.tried = false;
+  /** The apiserver's process has gone, so a read that is under way says nothing about the next one. */
+  reset(): void {
+    this.#epoch++;
+    this.synced = this.tried = false;
     this.invalidate();
   }
 
@@ -76,32 +76,33 @@ export class DiscoveryPoller {
 
   async #read(signal: AbortSignal): Promise<boolean> {
     const { client, log, onChange } = this.#options;
-    const process = this.#process;
-    const previous = this.#readWhole ? undefined : this.reading;
+    const epoch = this.#epoch;
+    const previous = this.#readWhole ? undefined : this.result;
     this.#readWhole = false;
-    const reading = await readServer(client, previous, signal).catch((error: unknown) => {
-      // The first sign of an outage can come here before the health probe has it.
-      const explained = signal.aborted || process !== this.#process || client.inOutage?.();
+    const result = await readDiscovery(client, previous, signal).catch((error: unknown) => {
+      // A first failure is only a debug line: an outage can show here before the health check has logged it.
+      const explained = signal.aborted || epoch !== this.#epoch || client.inOutage?.();
       if (!explained && ++this.#failures > 1) this.#errorLog.report(error);
+      else log.debug({ err: error }, 'a read of discovery failed');
       return undefined;
     });
-    if (process !== this.#process) return false;
+    if (epoch !== this.#epoch) return false;
 
-    const changed = this.doubted || (reading && (reading !== this.reading || !this.fresh));
+    const changed = this.stale || (result && (result !== this.result || !this.synced));
     // True again only if it was invalidated during the read.
-    this.doubted = this.#readWhole;
-    this.#readWhole ||= !reading && !previous;
+    this.stale = this.#readWhole;
+    this.#readWhole ||= !result && !previous;
     this.tried = true;
-    if (reading) {
+    if (result) {
       this.#failures = 0;
       this.#errorLog.clear();
-      const { catalog } = reading;
-      if (!this.fresh)
+      const { catalog } = result;
+      if (!this.synced)
         log.info({ version: formatVersion(catalog.version), binary: catalog.gitVersion }, 'read apiserver');
-      this.reading = reading;
-      this.fresh = true;
+      this.result = result;
+      this.synced = true;
     }
     if (changed) onChange();
-    return reading !== undefined;
+    return result !== undefined;
   }
 }

@@ -10,7 +10,7 @@ import type { Upstream } from '../../upstream/upstream.ts';
 
 interface Options {
   readonly upstream: Upstream;
-  readonly credentials: Credentials;
+  readonly credentials: Pick<Credentials, 'proxyPair'>;
   readonly rules: () => HeaderRules;
   readonly clientOn: (link: Link) => KubeClient;
   readonly canAsk: () => boolean;
@@ -23,7 +23,7 @@ interface Options {
 const RECHECK_MS = 60_000;
 const RETRY_MS = 1000;
 
-/** Keeps the proof that one server takes uvip's word. A rotated front-proxy pair is used only once it has its own. */
+/** Checks that one server accepts uvip as a front proxy. A rotated pair is used only once the server accepts it too. */
 export class FrontProxyCheck {
   current: FrontProxyReview | undefined;
   /** A check of the running process has ended, well or not. */
@@ -32,7 +32,7 @@ export class FrontProxyCheck {
   readonly #options: Options;
   readonly #errorLog: ErrorLogger;
   readonly #waker = new Waker();
-  #process = 0;
+  #epoch = 0;
 
   constructor(options: Options) {
     this.#options = options;
@@ -47,9 +47,9 @@ export class FrontProxyCheck {
     this.#waker.wake();
   }
 
-  /** The process has gone. */
-  forget(): void {
-    this.#process++;
+  /** The apiserver's process has gone, and the next one may have other flags. */
+  reset(): void {
+    this.#epoch++;
     this.current = undefined;
     this.tried = false;
   }
@@ -63,20 +63,20 @@ export class FrontProxyCheck {
 
   async #check(signal: AbortSignal): Promise<boolean> {
     const { upstream, credentials, onChange } = this.#options;
-    const process = this.#process;
+    const epoch = this.#epoch;
     const newest = credentials.proxyPair.current;
     const inUse = upstream.vouching.pair;
     const verdict = await this.#ask(newest, signal);
     const proven = !(verdict instanceof Error);
     const verdictInUse = proven || newest === inUse ? verdict : await this.#ask(inUse, signal);
-    if (signal.aborted || process !== this.#process) return false;
+    if (signal.aborted || epoch !== this.#epoch) return false;
 
     if (proven && newest !== inUse) upstream.vouchWith(newest);
-    // Having no verdict is news only if a pair is waiting for one.
-    const awaited = (this.current === undefined || newest !== inUse) && !this.#options.inOutage();
+    // A time-out or a 500 is worth a warning only while it keeps certificate users out, or a rotated pair unused.
+    const blocksUse = (this.current === undefined || newest !== inUse) && !this.#options.inOutage();
     if (proven) this.#errorLog.clear();
-    else if (verdict instanceof FrontProxyRejected || awaited) this.#errorLog.report(verdict);
-    // Any other error is no verdict, and the last one stands.
+    else if (verdict instanceof FrontProxyRejected || blocksUse) this.#errorLog.report(verdict);
+    // A time-out or a 500 doesn't show that the pair is rejected, so the last result stands.
     if (verdictInUse instanceof FrontProxyRejected) this.current = undefined;
     else if (!(verdictInUse instanceof Error)) this.current = verdictInUse;
     this.tried = true;

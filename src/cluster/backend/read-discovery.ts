@@ -7,12 +7,12 @@ import { createCatalog, type Catalog } from '../../routing/view.ts';
 import { errorMessage } from '../../runtime/log.ts';
 import { separateBuiltIns } from './separate-built-ins.ts';
 
-export interface Reading {
+export interface DiscoveryResult {
   readonly catalog: Catalog;
   /** The resources of CRDs and aggregated APIs. */
   readonly sharedKeys: ReadonlySet<string>;
-  /** What shows, next time, that nothing has changed. */
-  readonly stamp: { readonly version: string; readonly apis: string | undefined };
+  /** `/version` and the ETag of `/apis`. While both stay the same, nothing else needs reading again. */
+  readonly validators: { readonly version: string; readonly apis: string | undefined };
 }
 
 interface VersionInfo {
@@ -27,12 +27,16 @@ const aggregated = (version: string) => `application/json;g=apidiscovery.k8s.io;
 const ACCEPT = [`${aggregated('v2')};profile=nopeer`, aggregated('v2'), aggregated('v2beta1')].join(',');
 
 /** Resolves to `previous` itself if nothing has changed. Pass none if the server may have restarted. */
-export async function readServer(client: KubeClient, previous?: Reading, signal?: AbortSignal): Promise<Reading> {
+export async function readDiscovery(
+  client: KubeClient,
+  previous?: DiscoveryResult,
+  signal?: AbortSignal,
+): Promise<DiscoveryResult> {
   const info = await client.json<VersionInfo>({ path: '/version', signal });
   if (typeof info?.gitVersion !== 'string') throw new Error('/version is garbled: it has no gitVersion');
-  const known = previous?.stamp.version === JSON.stringify(info) ? previous : undefined;
-  const apis = await readGroups(client, '/apis', known?.stamp.apis, signal);
-  if (!apis) return known as Reading;
+  const known = previous?.validators.version === JSON.stringify(info) ? previous : undefined;
+  const apis = await readGroups(client, '/apis', known?.validators.apis, signal);
+  if (!apis) return known as DiscoveryResult;
 
   const core = await readGroups(client, '/api', undefined, signal);
   const index = await readOpenApiIndex(client, signal);
@@ -55,9 +59,9 @@ export async function readServer(client: KubeClient, previous?: Reading, signal?
   const sameShared = previous?.sharedKeys.size === sharedKeys.size && sharedKeys.isSubsetOf(previous.sharedKeys);
   // Keeping the objects keeps the view, and the caches that are keyed by it.
   return {
-    catalog: previous && sameCatalog(previous.catalog, catalog) ? previous.catalog : catalog,
+    catalog: previous && isUnchanged(previous.catalog, catalog) ? previous.catalog : catalog,
     sharedKeys: sameShared ? previous.sharedKeys : sharedKeys,
-    stamp: { version: JSON.stringify(info), apis: final ? apis.etag : undefined },
+    validators: { version: JSON.stringify(info), apis: final ? apis.etag : undefined },
   };
 }
 
@@ -107,7 +111,7 @@ async function effectiveVersion(client: KubeClient, info: VersionInfo, signal?: 
   return parseVersion(parseReply<{ info?: { version?: string } }>(request, reply).info?.version ?? '') ?? binary;
 }
 
-function sameCatalog(a: Catalog, b: Catalog): boolean {
+function isUnchanged(a: Catalog, b: Catalog): boolean {
   const outline = ({ digest, version, gitVersion, openApi }: Catalog) =>
     JSON.stringify([digest, version, gitVersion, [...openApi]]);
   return outline(a) === outline(b);

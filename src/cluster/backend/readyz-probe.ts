@@ -5,27 +5,34 @@ import type { KubeClient } from '../../kube/client.ts';
 
 export const PROBE_TIMEOUT_MS = 5000;
 
-export type Probe =
+export type Readiness =
   | { readonly state: 'ready' }
-  /** `refused`: the apiserver answers, but won't tell uvip whether it is ready. */
-  | { readonly state: 'unready' | 'refused' | 'down'; readonly cause: string };
+  /** `forbidden`: the apiserver answers, but won't tell uvip whether it is ready. */
+  | { readonly state: 'unready' | 'forbidden' | 'down'; readonly cause: string };
+
+export type ReadyzAnswer = Readiness & {
+  /** From a peer: changes whenever its sidecar or its apiserver restarts. */
+  readonly instance: string | undefined;
+  /** uvip's own credentials got 401, so it asked again without them. */
+  readonly unauthorized: boolean;
+};
 
 /** Asks `/readyz` of a peer's sidecar, or with no `peerId` of the local apiserver. Rejects if nothing answers. */
-export async function probe(
+export async function probeReadyz(
   clients: { own: KubeClient; anonymous: KubeClient },
   peerId: string | undefined,
   signal: AbortSignal,
-): Promise<Probe & { incarnation: string | undefined; rejectsUs: boolean }> {
+): Promise<ReadyzAnswer> {
   const request = { path: '/readyz', headers: [EXPECT_HEADER, peerId ?? 'none'], timeoutMs: PROBE_TIMEOUT_MS, signal };
   let reply = await clients.own.send(request);
   // Health must not depend on uvip's own credentials being good.
-  const rejectsUs = reply.status === 401;
-  if (rejectsUs) reply = await clients.anonymous.send(request);
-  return { ...judge(reply, peerId !== undefined), rejectsUs, incarnation: firstHeader(reply.headers, SIDECAR_HEADER) };
+  const unauthorized = reply.status === 401;
+  if (unauthorized) reply = await clients.anonymous.send(request);
+  return { ...judge(reply, peerId !== undefined), unauthorized, instance: firstHeader(reply.headers, SIDECAR_HEADER) };
 }
 
-function judge({ status, headers, body }: Reply, isPeer: boolean): Probe {
-  const down = (cause: string): Probe => ({ state: 'down', cause });
+function judge({ status, headers, body }: Reply, isPeer: boolean): Readiness {
+  const down = (cause: string): Readiness => ({ state: 'down', cause });
   const sidecar = firstHeader(headers, SIDECAR_HEADER);
   if (!isPeer && sidecar)
     return down("the kubeconfig's server is a uvip sidecar or a balancer, not the local apiserver");
@@ -38,7 +45,7 @@ function judge({ status, headers, body }: Reply, isPeer: boolean): Probe {
   if (refusal === 'shutting-down') return { state: 'unready', cause: 'its sidecar is shutting down' };
   if (refusal === 'not-ready') return { state: 'unready', cause: "its apiserver isn't ready" };
   if (refusal) return down("its sidecar can't use its apiserver");
-  if (status === 401 || status === 403) return { state: 'refused', cause: `/readyz answered ${status}` };
+  if (status === 401 || status === 403) return { state: 'forbidden', cause: `/readyz answered ${status}` };
   const failed = [...body.toString('latin1', 0, 16_384).matchAll(/^\[-\](\S+)/gm)].map(([, check]) => check);
   const starting = failed.some((check) => check?.startsWith('poststarthook/'));
   return { state: 'unready', cause: `/readyz answered ${status}: ${starting ? 'starting' : failed.join(', ')}` };

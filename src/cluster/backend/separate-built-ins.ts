@@ -48,8 +48,8 @@ async function listRegistered(client: KubeClient, labelSelector: string, signal?
   try {
     const path = `/apis/apiregistration.k8s.io/v1/apiservices?${query}`;
     const { items } = await client.json<V1APIServiceList>({ path, signal });
-    const guests = items.filter(({ metadata, spec }) => spec?.service || metadata?.labels?.[MANAGED] === 'true');
-    return new Set(guests.map(({ spec }) => `${spec?.group}/${spec?.version}`));
+    const registered = items.filter(({ metadata, spec }) => spec?.service || metadata?.labels?.[MANAGED] === 'true');
+    return new Set(registered.map(({ spec }) => `${spec?.group}/${spec?.version}`));
   } catch (error) {
     if (hasStatus(error, 403, 404)) return undefined;
     throw error;

@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache';
 import type { KubeClient } from '../../kube/client.ts';
 import { Informer } from '../../kube/informer.ts';
 import { errorMessage, type Logger } from '../../runtime/log.ts';
@@ -12,7 +13,7 @@ import {
   type SidecarRecord,
 } from './format.ts';
 
-const MAX_COMPLAINTS = 100;
+const MAX_LOGGED_LEASES = 100;
 
 /** Follows the apiservers' and the sidecars' Leases. */
 export class LeaseInformer {
@@ -20,7 +21,7 @@ export class LeaseInformer {
   readonly #records: Informer<Lease, SidecarRecord>;
   readonly #log: Logger;
   /** What was last logged about each garbled Lease, by name. */
-  readonly #complaints = new Map<string, string>();
+  readonly #logged = new LRUCache<string, string>({ max: MAX_LOGGED_LEASES });
 
   constructor(client: KubeClient, log: Logger, onChange: () => void) {
     this.#log = log;
@@ -65,15 +66,12 @@ export class LeaseInformer {
     const name = lease.metadata?.name ?? '';
     try {
       const record = readSidecarLease(lease);
-      this.#complaints.delete(name);
+      this.#logged.delete(name);
       return record;
     } catch (error) {
-      const complaint = errorMessage(error);
-      if (complaint !== this.#complaints.get(name))
-        this.#log.warn({ lease: name, err: error }, 'ignoring a garbled Lease');
-      // Deletions don't come through here.
-      if (this.#complaints.size >= MAX_COMPLAINTS) this.#complaints.clear();
-      this.#complaints.set(name, complaint);
+      const cause = errorMessage(error);
+      if (cause !== this.#logged.get(name)) this.#log.warn({ lease: name, err: error }, 'ignoring a garbled Lease');
+      this.#logged.set(name, cause);
       return undefined;
     }
   }

@@ -1,10 +1,9 @@
 import { formatHostPort, type HostPort } from '../../http/address.ts';
 import { hasStatus, type KubeClient } from '../../kube/client.ts';
-import type { Catalog } from '../../routing/view.ts';
+import { sameCatalog, type Catalog } from '../../routing/view.ts';
 import { Backoff, Waker } from '../../runtime/wait.ts';
 import { ErrorLogger, type Logger } from '../../runtime/log.ts';
 import { LEASES_PATH, sidecarLeaseName, writeSidecarLease, type Lease, type SidecarRecord } from './format.ts';
-import { sameRelease } from '../peers/peer.ts';
 
 interface Options {
   readonly id: string;
@@ -13,13 +12,13 @@ interface Options {
   readonly client: KubeClient;
   readonly report: () => string;
   readonly log: Logger;
-  /** Called when `written` or `announced` may have changed. */
+  /** Called when `written` or `published` may have changed. */
   readonly onChange: () => void;
 }
 
 const RENEW_MS = 10_000;
-/** A webhook can make a write hang, and serving matters more than announcing. */
-const ANNOUNCE_MS = 2000;
+/** A webhook can make a write hang, and serving matters more than publishing the catalog. */
+const PUBLISH_MS = 2000;
 
 /** Renews this sidecar's Lease. It is left in place at shutdown: peers that start meanwhile need it most then. */
 export class LeaseRenewer {
@@ -31,18 +30,18 @@ export class LeaseRenewer {
   #stored: SidecarRecord | undefined;
   #crdDigest: string | undefined;
   #catalog: Catalog | undefined;
-  #announceBy = -Infinity;
+  #publishBy = -Infinity;
   #lastReport = '';
-  #rival: string | undefined;
+  #conflictingAddress: string | undefined;
 
   constructor(options: Options) {
     this.#options = options;
     this.#errorLog = new ErrorLogger(options.log, "cannot renew the sidecar's Lease", "renewed the sidecar's Lease");
   }
 
-  /** Peers can know what the local apiserver serves, or there is no point in waiting for that. */
-  get announced(): boolean {
-    return performance.now() >= this.#announceBy;
+  /** The Lease has the local apiserver's catalog, or the write that should put it there has failed or hangs. */
+  get published(): boolean {
+    return performance.now() >= this.#publishBy;
   }
 
   /** This process's, or else the one that an earlier process left. */
@@ -56,9 +55,9 @@ export class LeaseRenewer {
   }
 
   setCatalog(catalog: Catalog | undefined): void {
-    if (sameRelease(catalog, this.#catalog)) return;
+    if (sameCatalog(catalog, this.#catalog)) return;
     this.#catalog = catalog;
-    this.#announceBy = performance.now() + ANNOUNCE_MS;
+    this.#publishBy = performance.now() + PUBLISH_MS;
     this.#waker.wake();
   }
 
@@ -68,20 +67,21 @@ export class LeaseRenewer {
   }
 
   /** What the watch shows of this Lease. Undefined if it is missing or garbled. */
-  saw(record: SidecarRecord | undefined): void {
+  observe(record: SidecarRecord | undefined): void {
     if (record === this.#stored) return;
     this.#stored = record;
     if (!record) return this.#waker.wake();
 
     // The next renewal puts it right. Doing so at once would make two sidecars with one hostname fight flat out.
     const address = formatHostPort(record.address);
-    if (!this.written || address === formatHostPort(this.#options.address) || address === this.#rival) return;
-    this.#rival = address;
+    if (!this.written || address === formatHostPort(this.#options.address) || address === this.#conflictingAddress)
+      return;
+    this.#conflictingAddress = address;
     this.#options.log.warn({ address }, "another address is in the sidecar's Lease: do two sidecars share a hostname?");
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    const { client, onChange } = this.#options;
+    const { client, log, onChange } = this.#options;
     const backoff = new Backoff(100, 2000);
     let failures = 0;
     while (!signal.aborted) {
@@ -96,8 +96,9 @@ export class LeaseRenewer {
       } catch (error) {
         conflict = hasStatus(error, 409);
         if (++failures > 1 && !conflict && !signal.aborted && !client.inOutage?.()) this.#errorLog.report(error);
+        else log.debug({ err: error }, 'a renewal failed');
       }
-      if (catalog === this.#catalog && !conflict) this.#announceBy = -Infinity;
+      if (catalog === this.#catalog && !conflict) this.#publishBy = -Infinity;
       onChange();
       await this.#waker.sleep(failures === 0 ? RENEW_MS : backoff.next(), signal);
     }

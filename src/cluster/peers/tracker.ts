@@ -1,7 +1,8 @@
 import { formatHostPort, type HostPort } from '../../http/address.ts';
-import type { Catalog, Server } from '../../routing/view.ts';
+import type { Catalog } from '../../routing/view.ts';
 import type { Logger } from '../../runtime/log.ts';
 import type { ApiserverIdentity, SidecarRecord } from '../leases/format.ts';
+import type { ServerFacts } from '../view-builder.ts';
 import { Peer } from './peer.ts';
 import type { Backend } from '../backend/backend.ts';
 
@@ -17,12 +18,12 @@ export interface PeerLeases {
   readonly identities: ReadonlyMap<string, ApiserverIdentity>;
   readonly records: ReadonlyMap<string, SidecarRecord>;
   /** They are being watched, through an apiserver that is ready. */
-  readonly trustworthy: boolean;
+  readonly current: boolean;
 }
 
 export interface PeerSummary {
-  readonly servers: Omit<Server, 'storedKeys'>[];
-  readonly anyUnread: boolean;
+  readonly servers: ServerFacts[];
+  readonly anySyncing: boolean;
   /** Their sidecars have gone for good, and those sidecars' Leases say nothing that still holds. */
   readonly departed: string[];
 }
@@ -32,8 +33,8 @@ export class PeerTracker {
   readonly #options: Options;
   readonly #peers = new Map<string, Peer>();
   readonly #backends = new Map<string, { backend: Backend; stop: AbortController }>();
-  readonly #standing = new Map<string, string>();
-  #blindSince: number | undefined;
+  readonly #loggedState = new Map<string, string>();
+  #staleSince: number | undefined;
 
   constructor(options: Options) {
     this.#options = options;
@@ -51,28 +52,28 @@ export class PeerTracker {
     for (const id of this.#backends.keys()) this.#stopBackend(id);
   }
 
-  update({ identities, records, trustworthy }: PeerLeases, now: number): PeerSummary {
-    if (this.#blindSince !== undefined) {
-      for (const peer of this.#peers.values()) peer.excuse(now - this.#blindSince, now);
+  update({ identities, records, current }: PeerLeases, now: number): PeerSummary {
+    if (this.#staleSince !== undefined) {
+      for (const peer of this.#peers.values()) peer.discount(now - this.#staleSince, now);
     }
-    this.#blindSince = trustworthy ? undefined : now;
+    this.#staleSince = current ? undefined : now;
     for (const id of [...identities.keys(), ...records.keys()]) {
       if (!this.#peers.has(id)) this.#peers.set(id, new Peer(id, this.#options.memoryMs, now));
     }
 
-    const summary = { servers: [] as PeerSummary['servers'], anyUnread: false, departed: [] as string[] };
+    const summary = { servers: [] as PeerSummary['servers'], anySyncing: false, departed: [] as string[] };
     for (const [id, peer] of this.#peers) {
       this.#observe(peer, identities.get(id), records.get(id), now);
       const hasSidecar = peer.hasSidecar(now);
       this.#keepBackend(id, hasSidecar ? peer.record?.address : undefined);
-      this.#report(peer, now);
+      this.#logChange(peer, now);
 
       if (peer.remembered(now)) {
         // It still serves what it did when its sidecar went, and a 404 for that would be false.
         const catalog = hasSidecar || records.has(id) ? peer.catalog : undefined;
         summary.servers.push(this.#describe(peer, catalog, now));
-        summary.anyUnread ||= peer.unread(now);
-        if (records.has(id) && !hasSidecar && !catalog && !peer.unread(now)) summary.departed.push(id);
+        summary.anySyncing ||= peer.syncing(now);
+        if (records.has(id) && !hasSidecar && !catalog && !peer.syncing(now)) summary.departed.push(id);
       } else if (!identities.has(id) && !hasSidecar) {
         if (records.has(id)) summary.departed.push(id);
         else this.#drop(id);
@@ -83,23 +84,23 @@ export class PeerTracker {
 
   #observe(peer: Peer, identity: ApiserverIdentity | undefined, record: SidecarRecord | undefined, now: number): void {
     const backend = this.backend(peer.id);
-    // A starting apiserver renews its Lease before it is ready, which is the time to find out.
-    if (identity && identity.renewTime !== peer.identity?.renewTime) backend?.suspect();
-    const changed = record !== undefined && peer.sawRecord(record, now);
-    const restarted = identity !== undefined && peer.sawIdentity(identity, now);
+    // A starting apiserver renews its Lease before it is ready. A probe now finds it before it has served anything.
+    if (identity && identity.renewTime !== peer.identity?.renewTime) backend?.health.probeNow();
+    const changed = record !== undefined && peer.observeRecord(record, now);
+    const restarted = identity !== undefined && peer.observeIdentity(identity, now);
     if (changed || restarted) backend?.restarted();
-    peer.sawContact(
+    peer.observeBackend(
       {
-        answers: backend?.state === 'ready' || backend?.state === 'unready',
-        catalog: backend?.catalog.reading?.catalog,
-        fresh: backend?.catalog.fresh ?? false,
-        beingRead: backend?.state === 'ready' && backend.catalog.doubted,
+        running: backend?.health.running ?? false,
+        catalog: backend?.discovery.result?.catalog,
+        synced: backend?.discovery.synced ?? false,
+        syncing: backend?.health.state === 'ready' && backend.discovery.stale,
       },
       now,
     );
   }
 
-  #describe(peer: Peer, catalog: Catalog | undefined, now: number): Omit<Server, 'storedKeys'> {
+  #describe(peer: Peer, catalog: Catalog | undefined, now: number): ServerFacts {
     const backend = this.backend(peer.id);
     return {
       id: peer.id,
@@ -108,7 +109,7 @@ export class PeerTracker {
       hasSidecar: peer.hasSidecar(now),
       running: peer.running(now),
       healthy: backend?.healthy ?? false,
-      takesOurWord: backend?.frontProxy.current !== undefined,
+      acceptsFrontProxy: backend?.frontProxy.current !== undefined,
       catalog,
     };
   }
@@ -131,16 +132,16 @@ export class PeerTracker {
 
   #drop(id: string): void {
     this.#peers.delete(id);
-    this.#standing.delete(id);
+    this.#loggedState.delete(id);
   }
 
-  #report(peer: Peer, now: number): void {
-    const bare = !peer.hasSidecar(now) && peer.running(now) && !peer.unread(now);
-    const standing = bare ? 'bare' : peer.remembered(now) ? 'known' : 'forgotten';
-    if (standing === this.#standing.get(peer.id)) return;
-    this.#standing.set(peer.id, standing);
+  #logChange(peer: Peer, now: number): void {
+    const noSidecar = !peer.hasSidecar(now) && peer.running(now) && !peer.syncing(now);
+    const state = noSidecar ? 'no-sidecar' : peer.remembered(now) ? 'known' : 'forgotten';
+    if (state === this.#loggedState.get(peer.id)) return;
+    this.#loggedState.set(peer.id, state);
     const fields = { peer: peer.id, hostname: peer.identity?.hostname };
-    if (standing === 'bare') this.#options.log.warn(fields, 'apiserver has no sidecar and gets no traffic');
-    if (standing === 'forgotten') this.#options.log.info(fields, 'forgot an apiserver that has been down too long');
+    if (state === 'no-sidecar') this.#options.log.warn(fields, 'apiserver has no sidecar and gets no traffic');
+    if (state === 'forgotten') this.#options.log.info(fields, 'forgot an apiserver that has been down too long');
   }
 }

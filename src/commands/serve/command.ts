@@ -3,6 +3,7 @@ import { isWildcard } from '../../http/address.ts';
 import { runSidecar } from '../../sidecar.ts';
 import { defineCommand } from '../define-command.ts';
 import { serveFlags, type ServeOptions } from './flags.ts';
+import { sidecarOptions } from './options.ts';
 
 export const serve = defineCommand({
   name: 'serve',
@@ -11,7 +12,7 @@ export const serve = defineCommand({
   flags: serveFlags,
   check: (options) => [...checkSettings(options), ...checkCredentials(options)],
   async run(options, _operands, signal) {
-    await runSidecar(options, signal);
+    await runSidecar(sidecarOptions(options), signal);
     return 0;
   },
 });

@@ -50,13 +50,13 @@ export function assess(
   expected?: number,
 ): Assessment {
   const all = sidecarViews(nodes, items);
-  const alive = living(nodes);
+  const running = runningNodes(nodes);
   const members = unreplaced(nodes, expected);
   const problems = members.flatMap((node) => problemsOf(node, members));
   if (members.length === 0) problems.push('kube-system has no Lease of any apiserver');
   if (members.length === 1) problems.push('there is only one apiserver');
-  if (expected !== undefined && alive.length < expected) {
-    problems.push(`${expected} apiservers were expected, but ${alive.length} showed signs of life`);
+  if (expected !== undefined && running.length < expected) {
+    problems.push(`${expected} apiservers were expected, but ${running.length} showed signs of life`);
   }
   return {
     safe: problems.length === 0,
@@ -82,19 +82,19 @@ export function assess(
 
 /** `expected` is how many apiservers the operator says there should be. Leases alone can't tell lost from replaced. */
 export function unreplaced(nodes: readonly NodeStatus[], expected: number | undefined): readonly NodeStatus[] {
-  const alive = living(nodes);
-  return expected !== undefined && alive.length >= expected ? alive : nodes;
+  const running = runningNodes(nodes);
+  return expected !== undefined && running.length >= expected ? running : nodes;
 }
 
-function living(nodes: readonly NodeStatus[]): NodeStatus[] {
+function runningNodes(nodes: readonly NodeStatus[]): NodeStatus[] {
   const inUse = nodes.flatMap(({ report }) => report?.servers ?? []).filter(({ healthy }) => healthy);
-  return nodes.filter(({ id, renewed, report }) => renewed || report || inUse.some((server) => server.id === id));
+  return nodes.filter(({ id, running, report }) => running || report || inUse.some((server) => server.id === id));
 }
 
 function healthOf(node: NodeStatus): ServerStatus['health'] {
   const own = ownPeerStatus(node);
   if (own && !own.healthy) return own.running ? 'unready' : 'down';
-  if (!node.renewed) return 'silent';
+  if (!node.running) return 'silent';
   return own ? 'healthy' : 'running';
 }
 
@@ -102,13 +102,13 @@ export function sidecarOf({ record, garbled, report }: NodeStatus): ServerStatus
   if (garbled !== undefined) return 'garbled';
   if (!record) return 'none';
   if (!report) return 'silent';
-  return report.obstacle === undefined ? 'ready' : 'unready';
+  return report.notReadyReason === undefined ? 'ready' : 'unready';
 }
 
 /** Its own faults; failing those, what only other sidecars can see. */
 function problemsOf(node: NodeStatus, nodes: readonly NodeStatus[]): string[] {
   const own = [apiserverProblem(node), sidecarProblem(node)].filter((problem) => problem !== undefined);
-  const problems = own.length > 0 ? own : nodes.flatMap((observer) => objection(observer, node) ?? []);
+  const problems = own.length > 0 ? own : nodes.flatMap((observer) => peerProblem(observer, node) ?? []);
   return problems.map((problem) => `${node.hostname}: ${problem}`);
 }
 
@@ -132,17 +132,17 @@ function sidecarProblem(node: NodeStatus): string | undefined {
     case 'silent':
       return `the sidecar was not seen to renew its Lease, ${lease}`;
     case 'unready':
-      return `the sidecar isn't ready: ${node.report?.obstacle}`;
+      return `the sidecar isn't ready: ${node.report?.notReadyReason}`;
     case 'ready':
       return ownPeerStatus(node) ? undefined : "the sidecar's report leaves out its own apiserver";
   }
 }
 
 /** A server that one sidecar can't use is no fallback for that sidecar's clients. */
-function objection({ hostname, report }: NodeStatus, { id }: NodeStatus): string | undefined {
+function peerProblem({ hostname, report }: NodeStatus, { id }: NodeStatus): string | undefined {
   if (!report) return undefined;
   const peerStatus = report.servers.find((server) => server.id === id);
   if (!peerStatus?.healthy) return `the sidecar of ${hostname} doesn't see it as healthy`;
-  if (!peerStatus.takesOurWord) return `it doesn't accept the front-proxy pair of the sidecar of ${hostname}`;
+  if (!peerStatus.acceptsFrontProxy) return `it doesn't accept the front-proxy pair of the sidecar of ${hostname}`;
   return undefined;
 }

@@ -1,5 +1,5 @@
 import { METHODS } from 'node:http';
-import { readServer } from '../../cluster/backend/read-discovery.ts';
+import { readDiscovery } from '../../cluster/backend/read-discovery.ts';
 import { SIDECAR_PATH_PREFIX } from '../../http/protocol.ts';
 import { hasStatus, type KubeClient } from '../../kube/client.ts';
 import { STORAGE_VERSIONS_PATH, type StorageVersion } from '../../kube/storage-version.ts';
@@ -8,7 +8,7 @@ import { assess, unreplaced, type StorageVersions } from './assessment.ts';
 import { explain } from './explanation.ts';
 import { listLeases } from '../../cluster/leases/list.ts';
 import { sidecarViews } from './sidecar-views.ts';
-import { survey, withRetries } from './node-status.ts';
+import { observeNodes, withRetries } from './node-status.ts';
 import { printable, printableJson } from '../terminal.ts';
 import { assessmentText, explanationText } from './text.ts';
 import { errorMessage } from '../../runtime/log.ts';
@@ -84,15 +84,17 @@ async function answer(
   const client = await operatorClient(values);
   // These come first, so that what is said about health is as recent as it can be.
   const storageVersions = await listStorageVersions(client, signal);
-  const reading = values.route ? await withRetries(() => readServer(client, undefined, signal), signal) : undefined;
-  const nodes = await survey(() => listLeases(client, signal), values.timeout, signal);
+  const discovery = values.route
+    ? await withRetries(() => readDiscovery(client, undefined, signal), signal)
+    : undefined;
+  const nodes = await observeNodes(() => listLeases(client, signal), values.timeout, signal);
 
-  if (!reading) {
+  if (!discovery) {
     const data = assess(nodes, storageVersions, values.apiservers);
     return { yes: data.safe, data, text: assessmentText(data) };
   }
   const question = { method: method.toUpperCase(), target, client: values['client-version'] };
-  const all = sidecarViews(nodes, storageVersions.items, reading.sharedKeys);
+  const all = sidecarViews(nodes, storageVersions.items, discovery.sharedKeys);
   const data = explain(question, unreplaced(nodes, values.apiservers), all);
   const yes = data.routes.length > 0 && data.routes.every(({ to }) => to.length > 0);
   return { yes, data, text: explanationText(data) };

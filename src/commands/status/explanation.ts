@@ -49,6 +49,6 @@ function decision(sidecarView: SidecarView, question: Question): Decision {
 
 function withoutReport(node: NodeStatus): Decision {
   if (sidecarOf(node) !== 'none') return { reason: 'no-report', why: 'its sidecar has not reported' };
-  const to = node.renewed ? [node.hostname] : [];
+  const to = node.running ? [node.hostname] : [];
   return { to, reason: 'no-sidecar', why: 'it has no sidecar, so nothing is routed' };
 }

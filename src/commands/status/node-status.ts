@@ -1,9 +1,6 @@
-/**
- * Finds out who is alive now. A Lease outlives its holder, and the time in it comes from another clock, so the only
- * proof of life is to see it change.
- */
+/** Finds out from the Leases which apiservers and sidecars are running now. */
 import { sidecarLeaseName, type ApiserverIdentity, type SidecarRecord } from '../../cluster/leases/format.ts';
-import { RUNNING_MS } from '../../cluster/peers/peer.ts';
+import { LeaseLiveness } from '../../cluster/leases/liveness.ts';
 import { parseReport, type Report } from '../../cluster/leases/report.ts';
 import { hasStatus } from '../../kube/client.ts';
 import { sleep } from '../../runtime/wait.ts';
@@ -22,18 +19,18 @@ export interface NodeStatus {
   /** Why its sidecar's Lease can't be read, if it can't. */
   readonly garbled: string | undefined;
   /** The apiserver has been seen to renew its Lease. */
-  readonly renewed: boolean;
+  readonly running: boolean;
   /** Undefined unless its sidecar has been seen to write it. */
   readonly report: Report | undefined;
 }
 
-export class Survey {
+export class NodeObserver {
   readonly #hostnames = new Map<string, string>();
   /** By Lease name. */
-  readonly #renewals = new Map<string, { renewTime: string; seenAt: number }>();
+  readonly #liveness = new Map<string, LeaseLiveness>();
   #isFirstLook = true;
 
-  /** Takes leases one after another. A server whose Leases vanish meanwhile stays in the result. */
+  /** Takes one list of the Leases after another. A server whose Leases vanish meanwhile stays in the result. */
   look({ identities, sidecars, garbled }: Leases, now: number): NodeStatus[] {
     for (const { id, hostname } of [...sidecars, ...identities]) {
       this.#hostnames.set(id, hostname || (this.#hostnames.get(id) ?? id));
@@ -41,7 +38,7 @@ export class Survey {
     const nodes = [...this.#hostnames].map(([id, hostname]) => {
       const identity = identities.find((candidate) => candidate.id === id);
       const record = sidecars.find((candidate) => candidate.id === id);
-      const reported = record !== undefined && this.#isFresh(sidecarLeaseName(id), record.renewTime, now);
+      const reported = record !== undefined && this.#isRunning(sidecarLeaseName(id), record.renewTime, now);
       const report = parseReport(record?.report);
       const unreadable = garbled.find(({ lease }) => lease === sidecarLeaseName(id))?.cause;
       return {
@@ -50,7 +47,7 @@ export class Survey {
         identity,
         record,
         garbled: reported && !report ? 'it has no readable report' : unreadable,
-        renewed: identity !== undefined && this.#isFresh(id, identity.renewTime, now),
+        running: identity !== undefined && this.#isRunning(id, identity.renewTime, now),
         report: reported ? report : undefined,
       };
     });
@@ -58,13 +55,15 @@ export class Survey {
     return nodes.sort((a, b) => a.hostname.localeCompare(b.hostname, 'en', { numeric: true }));
   }
 
-  #isFresh(lease: string, renewTime: string, now: number): boolean {
-    let renewal = this.#renewals.get(lease);
-    if (renewal?.renewTime !== renewTime) {
-      renewal = { renewTime, seenAt: this.#isFirstLook ? -Infinity : now };
-      this.#renewals.set(lease, renewal);
+  #isRunning(lease: string, renewTime: string, now: number): boolean {
+    let liveness = this.#liveness.get(lease);
+    if (!liveness) {
+      this.#liveness.set(lease, (liveness = new LeaseLiveness()));
+      // A Lease that earlier looks lacked has been written since.
+      if (!this.#isFirstLook) liveness.observe(undefined, now);
     }
-    return now - renewal.seenAt < RUNNING_MS;
+    liveness.observe(renewTime, now);
+    return liveness.isRunning(now);
   }
 }
 
@@ -74,26 +73,26 @@ export function ownPeerStatus({ id, report }: NodeStatus) {
 }
 
 /** Waiting longer would tell nothing more about it. */
-export function isSettled(node: NodeStatus): boolean {
+export function isKnown(node: NodeStatus): boolean {
   // A running sidecar soon repairs a Lease that is garbled.
   if (!node.report && (node.record || node.garbled)) return false;
-  return node.renewed || ownPeerStatus(node)?.healthy === false;
+  return node.running || ownPeerStatus(node)?.healthy === false;
 }
 
-/** Looks until every server is settled, or `timeoutMs` have passed since the first look. */
-export async function survey(
+/** Looks until every node's state is known, or `timeoutMs` have passed since the first look. */
+export async function observeNodes(
   read: () => Promise<Leases>,
   timeoutMs: number,
   signal: AbortSignal,
 ): Promise<NodeStatus[]> {
-  const state = new Survey();
+  const observer = new NodeObserver();
   let deadline: number | undefined;
   for (;;) {
     const leases = await withRetries(read, signal);
     const now = performance.now();
     deadline ??= now + timeoutMs;
-    const nodes = state.look(leases, now);
-    if (nodes.every(isSettled) || now >= deadline) return nodes;
+    const nodes = observer.look(leases, now);
+    if (nodes.every(isKnown) || now >= deadline) return nodes;
     await sleep(Math.min(POLL_MS, deadline - now), signal);
     if (signal.aborted) throw new Error('interrupted');
   }

@@ -1,5 +1,6 @@
 /** Rebuilds each sidecar's view from its report, so that the router itself can be asked what that sidecar would do. */
-import { storedKeysByServer } from '../../cluster/stored-keys.ts';
+import { storedKeysByServer } from '../../cluster/storage-versions.ts';
+import { buildView } from '../../cluster/view-builder.ts';
 import { discoveryDocument } from '../../discovery/paths.ts';
 import { serversFor } from '../../discovery/sources.ts';
 import { classify } from '../../kube/request-info.ts';
@@ -7,7 +8,7 @@ import { Refusal } from '../../kube/status.ts';
 import type { StorageVersion } from '../../kube/storage-version.ts';
 import { route, type Route, type RouteOptions } from '../../routing/route.ts';
 import type { ClientVersion } from '../../routing/version.ts';
-import type { Server, View } from '../../routing/view.ts';
+import type { View } from '../../routing/view.ts';
 import type { NodeStatus } from './node-status.ts';
 
 export interface SidecarView {
@@ -22,34 +23,30 @@ export interface Question {
   readonly client?: ClientVersion | undefined;
 }
 
-const NO_KEYS: ReadonlySet<string> = new Set();
-
 /** One for each sidecar that has reported. */
 export function sidecarViews(
   nodes: readonly NodeStatus[],
   storageVersions: readonly StorageVersion[],
-  sharedKeys = NO_KEYS,
+  sharedKeys?: View['sharedKeys'],
 ): SidecarView[] {
   const storedKeys = storedKeysByServer(storageVersions);
+  const storedKeysOf = (id: string) => storedKeys.get(id);
   return nodes.flatMap(({ id, report }) => {
     if (!report) return [];
-    const servers = report.servers.map((peerStatus): Server => {
-      const node = nodes.find((candidate) => candidate.id === peerStatus.id);
-      const catalog = node?.record?.catalog;
-      // What a sidecar wrote before it was removed counts only if no StorageVersion knows better.
-      const stored = catalog && peerStatus.hasSidecar ? undefined : storedKeys.get(peerStatus.id);
+    const servers = report.servers.map((status) => {
+      const node = nodes.find((candidate) => candidate.id === status.id);
       return {
-        ...peerStatus,
-        hostname: node?.hostname ?? peerStatus.id,
-        local: peerStatus.id === id,
-        catalog: stored ? undefined : catalog,
-        storedKeys: stored ?? NO_KEYS,
+        ...status,
+        hostname: node?.hostname ?? status.id,
+        local: status.id === id,
+        catalog: node?.record?.catalog,
       };
     });
     const local = servers.find((server) => server.local);
     if (!local) return [];
-    const ready = report.obstacle === undefined;
-    const view = { synced: ready, complete: ready, local, servers, sharedKeys };
+    const ready = report.notReadyReason === undefined;
+    const peers = servers.filter((server) => server !== local);
+    const view = buildView({ synced: ready, complete: ready, local, peers, sharedKeys, storedKeysOf });
     return [{ view, updateRouting: report.updateRouting }];
   });
 }
@@ -59,9 +56,9 @@ export function ask({ view, updateRouting }: SidecarView, { method, target, clie
   const info = classify(method, target);
   const document = (method === 'GET' || method === 'HEAD') && !info.isResource ? discoveryDocument(info) : undefined;
   const sources = document && serversFor(document, view);
-  const need = { info, client, hopped: false, ownView: false, vouched: true };
+  const request = { info, client, hopped: false, ownView: false, vouched: true };
   try {
-    const routes = view.servers.map((_, turn) => route(view, need, { updateRouting, sources, turn }));
+    const routes = view.servers.map((_, turn) => route(view, request, { updateRouting, sources, turn }));
     return [...new Map(routes.map((choice) => [choice.server, choice])).values()];
   } catch (error) {
     if (error instanceof Refusal) return error;
@@ -69,7 +66,7 @@ export function ask({ view, updateRouting }: SidecarView, { method, target, clie
   }
 }
 
-/** The same sidecarView once it has noticed that a server is down. */
+/** The same view once its sidecar has noticed that a server is down. */
 export function without({ view, updateRouting }: SidecarView, id: string): SidecarView {
   const servers = view.servers.map((server) => (server.id === id ? { ...server, healthy: false } : server));
   return { view: { ...view, servers, local: servers.find((server) => server.local) ?? view.local }, updateRouting };

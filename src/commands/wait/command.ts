@@ -34,9 +34,9 @@ export const wait = defineCommand({
     const deadline = performance.now() + values.timeout;
     for (;;) {
       const snapshot = await readSnapshot(client, crdName(operands), signal).catch(unlessPermanent);
-      let obstacle: string;
+      let reason: string;
       if (typeof snapshot === 'string') {
-        obstacle = snapshot;
+        reason = snapshot;
       } else {
         checkPossible(snapshot);
         const progress = tracker.judge(snapshot, performance.now());
@@ -44,11 +44,11 @@ export const wait = defineCommand({
           console.log(success(snapshot, progress));
           return 0;
         }
-        obstacle = failure(snapshot, progress);
+        reason = failure(snapshot, progress);
       }
-      if (performance.now() >= deadline) throw new Error(obstacle);
+      if (performance.now() >= deadline) throw new Error(reason);
       await sleep(Math.min(POLL_MS, deadline - performance.now()), signal);
-      if (signal.aborted) throw new Error(obstacle);
+      if (signal.aborted) throw new Error(reason);
     }
   },
 });

@@ -1,7 +1,7 @@
 /** How far the cluster has got with a CRD, as an operator can read it from the API. */
 import type { V1CustomResourceDefinition } from '@kubernetes/client-node';
 import type { ApiserverIdentity, SidecarRecord } from '../../cluster/leases/format.ts';
-import { RUNNING_MS } from '../../cluster/peers/peer.ts';
+import { LeaseLiveness } from '../../cluster/leases/liveness.ts';
 import { parseReply, type KubeClient } from '../../kube/client.ts';
 import { STORAGE_VERSIONS_PATH, type StorageVersion } from '../../kube/storage-version.ts';
 import { listLeases } from '../../cluster/leases/list.ts';
@@ -47,23 +47,21 @@ export async function readSnapshot(client: KubeClient, name: string, signal: Abo
  * in the Lease, one with a slow clock would look dead, and a migration would start without it.
  */
 export class ProgressTracker {
-  readonly #servers = new Map<string, { hostname: string; renewTime: string | undefined; renewedAt: number }>();
+  readonly #servers = new Map<string, { hostname: string; liveness: LeaseLiveness }>();
 
   judge(snapshot: Snapshot, now: number): Progress {
-    // A sidecar's Lease vouches for a server whose own has just been deleted.
-    for (const { id, hostname } of snapshot.sidecars) {
-      if (!this.#servers.has(id)) this.#servers.set(id, { hostname, renewTime: undefined, renewedAt: now });
-    }
-    for (const { id, hostname, renewTime } of snapshot.identities) {
-      if (this.#servers.get(id)?.renewTime !== renewTime)
-        this.#servers.set(id, { hostname, renewTime, renewedAt: now });
+    // A server whose identity Lease has just been deleted is still known from its sidecar's.
+    for (const { id, hostname } of [...snapshot.sidecars, ...snapshot.identities]) {
+      const liveness = this.#servers.get(id)?.liveness ?? new LeaseLiveness();
+      liveness.observe(snapshot.identities.find((identity) => identity.id === id)?.renewTime, now);
+      this.#servers.set(id, { hostname, liveness });
     }
 
     const progress: Progress = { current: [], behind: [], down: [] };
-    for (const [id, { hostname, renewedAt }] of this.#servers) {
+    for (const [id, { hostname, liveness }] of this.#servers) {
       const lag = describeLag(snapshot, id);
       if (lag === undefined) progress.current.push(hostname || id);
-      else if (now - renewedAt < RUNNING_MS) progress.behind.push(`${hostname || id}: ${lag}`);
+      else if (liveness.mayBeRunning(now)) progress.behind.push(`${hostname || id}: ${lag}`);
       else progress.down.push(hostname || id);
     }
     for (const list of [progress.current, progress.behind, progress.down]) list.sort();

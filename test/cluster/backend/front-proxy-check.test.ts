@@ -37,7 +37,7 @@ t.test('a rotated front-proxy pair is presented once the server accepts it, and 
   let checks = 0;
   const log = pino({ enabled: false });
   const onChange = () => checks++;
-  const keeper = new FrontProxyCheck({
+  const check = new FrontProxyCheck({
     upstream,
     credentials: { proxyPair },
     rules,
@@ -48,7 +48,7 @@ t.test('a rotated front-proxy pair is presented once the server accepts it, and 
     onChange,
   });
   const stop = new AbortController();
-  void keeper.run(stop.signal);
+  void check.run(stop.signal);
   t.teardown(() => {
     stop.abort();
     upstream.close();
@@ -62,8 +62,8 @@ t.test('a rotated front-proxy pair is presented once the server accepts it, and 
     proxyPair.current = await pairFor(rotatedTo);
     // A check that is under way may have begun with the earlier pair.
     const before = checks;
-    await eventually('two checks', () => (keeper.recheck(), checks >= before + 2), { interval: 10 });
+    await eventually('two checks', () => (check.recheck(), checks >= before + 2), { interval: 10 });
     t.match(await clientOn(upstream.vouching).json({ path: '/' }), { proxy: presented }, rotatedTo);
-    t.ok(keeper.current);
+    t.ok(check.current);
   }
 });

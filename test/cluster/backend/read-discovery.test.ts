@@ -1,6 +1,6 @@
 import t from 'tap';
 import { DiscoveryPoller } from '../../../src/cluster/backend/discovery-poller.ts';
-import { readServer } from '../../../src/cluster/backend/read-discovery.ts';
+import { readDiscovery } from '../../../src/cluster/backend/read-discovery.ts';
 import { ApiError } from '../../../src/kube/client.ts';
 import { clientOf, group, recordingLog, until } from '../../fixtures.ts';
 
@@ -36,7 +36,7 @@ function server(changes = {}) {
 }
 
 async function keysOf({ client }) {
-  const { catalog, sharedKeys } = await readServer(client);
+  const { catalog, sharedKeys } = await readDiscovery(client);
   return { builtIn: [...catalog.keys], shared: [...sharedKeys], openApi: [...catalog.openApi.keys()] };
 }
 
@@ -91,7 +91,7 @@ t.test('if a release qualifies the kinds of built-ins too, APIServices tell them
 });
 
 t.test('the version is the emulated one', async (t) => {
-  const minor = async (changes) => (await readServer(server(changes).client)).catalog.version.minor;
+  const minor = async (changes) => (await readDiscovery(server(changes).client)).catalog.version.minor;
   t.equal(await minor({ '/version': { gitVersion: 'v1.34.3', emulationMajor: '1', emulationMinor: '33+' } }), 33);
   const older = { '/version': { gitVersion: 'v1.32.3-eks-1' } };
   t.equal(await minor({ ...older, '/openapi/v3/version': { info: { version: '1.31' } } }), 31);
@@ -100,28 +100,28 @@ t.test('the version is the emulated one', async (t) => {
 
 t.test('an unchanged server costs two requests, and gives the same reading', async (t) => {
   const { client, documents, asked } = server();
-  const first = await readServer(client);
+  const first = await readDiscovery(client);
   asked.length = 0;
-  t.equal(await readServer(client, first), first);
+  t.equal(await readDiscovery(client, first), first);
   t.same(asked, ['/version', '/apis']);
 
   documents['/apis'].items.push(group('example.com', 'v1', ['widgets'], { qualified: true }));
-  const second = await readServer(client, first);
+  const second = await readDiscovery(client, first);
   t.equal(second.catalog, first.catalog, 'a new CRD leaves the catalog alone');
   t.same([...second.sharedKeys], ['example.com/v1/widgets']);
 });
 
 t.test('what was missing at first is picked up, though discovery has not changed', async (t) => {
   const starting = server({ '/openapi/v3': index() });
-  const early = await readServer(starting.client);
+  const early = await readDiscovery(starting.client);
   starting.documents['/openapi/v3'] = index('api/v1');
-  t.ok((await readServer(starting.client, early)).catalog.openApi.has('api/v1'));
+  t.ok((await readDiscovery(starting.client, early)).catalog.openApi.has('api/v1'));
 
   const locked = server({ [API_SERVICES]: FORBIDDEN });
-  const blind = await readServer(locked.client);
+  const blind = await readDiscovery(locked.client);
   t.ok(blind.catalog.keys.has('apps/v1/deployments'));
   locked.documents[API_SERVICES] = { items: [apiService('apps', 'v1', { service: {} })] };
-  t.ok((await readServer(locked.client, blind)).sharedKeys.has('apps/v1/deployments'));
+  t.ok((await readDiscovery(locked.client, blind)).sharedKeys.has('apps/v1/deployments'));
 });
 
 t.test('garbled documents are named', async (t) => {
@@ -135,31 +135,31 @@ t.test('garbled documents are named', async (t) => {
     [{ '/version': { gitVersion: 'latest' } }, /\/version is garbled/],
     [{ '/apis': FORBIDDEN }, /GET \/apis: 403/],
   ] as const;
-  for (const [changes, message] of cases) await t.rejects(readServer(server(changes).client), message);
+  for (const [changes, message] of cases) await t.rejects(readDiscovery(server(changes).client), message);
 });
 
-t.test('a keeper holds on to the last good reading, and knows when it is in doubt', async (t) => {
+t.test('a poller holds on to the last good result, and knows when it is stale', async (t) => {
   const { client, documents } = server();
   const { log, lines } = recordingLog();
-  const keeper = new DiscoveryPoller({ client, log, canRead: () => true, onChange() {} });
+  const poller = new DiscoveryPoller({ client, log, canRead: () => true, onChange() {} });
   const stop = new AbortController();
-  const running = keeper.run(stop.signal);
+  const running = poller.run(stop.signal);
   t.teardown(() => {
     stop.abort();
     return running;
   });
-  const good = await until(() => keeper.reading);
-  const state = () => ({ same: keeper.reading === good, fresh: keeper.fresh, doubted: keeper.doubted });
-  t.same(state(), { same: true, fresh: true, doubted: false });
+  const good = await until(() => poller.result);
+  const state = () => ({ same: poller.result === good, synced: poller.synced, stale: poller.stale });
+  t.same(state(), { same: true, synced: true, stale: false });
 
   documents['/api'] = { items: [] };
-  keeper.forget();
-  t.same(state(), { same: true, fresh: false, doubted: true });
-  t.same([await keeper.refresh(), await keeper.refresh()], [false, false]);
-  t.same(state(), { same: true, fresh: false, doubted: false });
+  poller.reset();
+  t.same(state(), { same: true, synced: false, stale: true });
+  t.same([await poller.refresh(), await poller.refresh()], [false, false]);
+  t.same(state(), { same: true, synced: false, stale: false });
 
   documents['/api'] = { items: [group('', 'v1', ['pods', 'novelties'])] };
-  t.ok(await keeper.refresh());
-  t.ok(keeper.reading?.catalog.keys.has('/v1/novelties'), 'it reads everything, though /apis is unchanged');
+  t.ok(await poller.refresh());
+  t.ok(poller.result?.catalog.keys.has('/v1/novelties'), 'it reads everything, though /apis is unchanged');
   t.equal(lines.filter((line) => line.startsWith('cannot read')).length, 1);
 });

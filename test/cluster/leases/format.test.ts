@@ -3,7 +3,7 @@ import { gzipSync } from 'node:zlib';
 import * as fc from 'fast-check';
 import t from 'tap';
 import { apiserverId, readSidecarLease, writeSidecarLease } from '../../../src/cluster/leases/format.ts';
-import { storedKeysByServer } from '../../../src/cluster/stored-keys.ts';
+import { storedKeysByServer } from '../../../src/cluster/storage-versions.ts';
 import { formatHostPort } from '../../../src/http/address.ts';
 import { createCatalog } from '../../../src/routing/view.ts';
 import { group } from '../../fixtures.ts';

@@ -1,7 +1,7 @@
 import t from 'tap';
 import { readSidecarLease } from '../../../src/cluster/leases/format.ts';
 import { LeaseRenewer } from '../../../src/cluster/leases/renewer.ts';
-import { ViewBuilder } from '../../../src/cluster/view-builder.ts';
+import { describeLocal } from '../../../src/cluster/local-server.ts';
 import { ApiError } from '../../../src/kube/client.ts';
 import { catalog, clientOf, recordingLog, until } from '../../fixtures.ts';
 
@@ -28,22 +28,22 @@ function start(t) {
   return { lease, nextWrite: () => until(() => writes.shift()) };
 }
 
-t.test('a catalog is announced only by a write that has it', async (t) => {
+t.test('a catalog is published only by a write that has it', async (t) => {
   t.capture(performance, 'now', () => 0);
   const { lease, nextWrite } = start(t);
   const earlier = await nextWrite();
   lease.setCatalog(catalog(34));
   earlier.accept();
   const conflicting = await nextWrite();
-  t.notOk(lease.announced);
+  t.notOk(lease.published);
   conflicting.reject(new ApiError(409, 'conflict'));
   const last = await nextWrite();
-  t.same([lease.announced, last.record.catalog.gitVersion], [false, 'v1.34.0']);
+  t.same([lease.published, last.record.catalog.gitVersion], [false, 'v1.34.0']);
   last.accept();
-  await until(() => lease.announced);
+  await until(() => lease.published);
 
   lease.setCatalog(catalog(34));
-  t.ok(lease.announced, 'the same release again needs no announcement');
+  t.ok(lease.published, 'the same release again needs no new write');
 });
 
 t.test("a write that is refused, or hangs, doesn't keep the apiserver out of use", async (t) => {
@@ -53,22 +53,19 @@ t.test("a write that is refused, or hangs, doesn't keep the apiserver out of use
   (await nextWrite()).accept();
   lease.setCatalog(catalog(33));
   (await nextWrite()).reject(new ApiError(403, 'forbidden'));
-  await until(() => lease.announced);
+  await until(() => lease.published);
 
   lease.setCatalog(catalog(34));
-  t.notOk(lease.announced);
+  t.notOk(lease.published);
   now += 2000;
-  t.ok(lease.announced);
+  t.ok(lease.published);
 });
 
-t.test('the local apiserver starts to get traffic only once it is announced', async (t) => {
-  const builder = new ViewBuilder(SELF, () => []);
-  const local: any = { healthy: true, state: 'ready', frontProxy: {}, catalog: { fresh: true } };
-  const build = (announced, previous?) =>
-    builder.build({ local, announced, peers: undefined, leasesCurrent: false }, previous);
-  const waiting = build(false);
-  t.notOk(waiting.local.healthy);
-  const serving = build(true, waiting);
-  t.ok(serving.local.healthy);
-  t.equal(build(false, serving), serving, 'a later announcement takes nothing away');
+t.test('the local apiserver starts to get traffic only once it is published', async (t) => {
+  const backend: any = { healthy: true, health: { running: true }, frontProxy: {}, discovery: {} };
+  const waiting = describeLocal(SELF, backend, false);
+  t.notOk(waiting.healthy);
+  const serving = describeLocal(SELF, backend, true, waiting);
+  t.ok(serving.healthy);
+  t.strictSame(describeLocal(SELF, backend, false, serving), serving, 'a later catalog takes nothing away');
 });

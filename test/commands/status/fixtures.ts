@@ -1,6 +1,6 @@
 import { readIdentityLease, readSidecarLease, writeSidecarLease } from '../../../src/cluster/leases/format.ts';
 import { createCatalog } from '../../../src/routing/view.ts';
-import { Survey } from '../../../src/commands/status/node-status.ts';
+import { NodeObserver } from '../../../src/commands/status/node-status.ts';
 import { groupsOf } from '../../discovery/fixtures.ts';
 
 export const OLD = { minor: 33, apis: { v1: ['pods'], 'old.k8s.io/v1': ['relics'] } };
@@ -45,7 +45,7 @@ export function leases(nodes: Record<string, any>, renewTime: string) {
 
 /** What two looks, a renewal apart, find. */
 export function nodeStatuses(nodes: Record<string, any>) {
-  const survey = new Survey();
-  survey.look(leases(nodes, 'first'), 0);
-  return survey.look(leases(nodes, 'second'), 10_000);
+  const observer = new NodeObserver();
+  observer.look(leases(nodes, 'first'), 0);
+  return observer.look(leases(nodes, 'second'), 10_000);
 }

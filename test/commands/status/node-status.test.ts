@@ -1,14 +1,14 @@
 import t from 'tap';
 import { ApiError } from '../../../src/kube/client.ts';
-import { isSettled, survey, Survey } from '../../../src/commands/status/node-status.ts';
+import { isKnown, observeNodes, NodeObserver } from '../../../src/commands/status/node-status.ts';
 import { nodeStatuses, NEW, OLD, leases } from './fixtures.ts';
 
 const NODES = { a: OLD, b: NEW };
 const { signal } = new AbortController();
-const alive = (found) => found.map(({ renewed, report }) => [renewed, report !== undefined].join());
+const alive = (found) => found.map(({ running, report }) => [running, report !== undefined].join());
 
 t.test('only a renewal that was seen counts, and not for ever', async (t) => {
-  const state = new Survey();
+  const state = new NodeObserver();
   const now = new Date().toISOString();
   t.same(alive(state.look(leases(NODES, now), 0)), ['false,false', 'false,false'], 'however recent its time');
   t.same(alive(state.look(leases(NODES, now), 500)), ['false,false', 'false,false']);
@@ -17,7 +17,7 @@ t.test('only a renewal that was seen counts, and not for ever', async (t) => {
 });
 
 t.test('a server whose Leases vanish is not lost from sight, and a new one is alive', async (t) => {
-  const state = new Survey();
+  const state = new NodeObserver();
   state.look(leases(NODES, 'first'), 0);
   state.look(leases(NODES, 'second'), 1);
   const found = state.look(leases({ a: OLD, c: NEW }, 'second'), 2);
@@ -25,7 +25,7 @@ t.test('a server whose Leases vanish is not lost from sight, and a new one is al
 });
 
 t.test('the wait ends when nothing more can be learnt', async (t) => {
-  const settled = (node) => isSettled(nodeStatuses({ a: { ...OLD, ...node } })[0]);
+  const settled = (node) => isKnown(nodeStatuses({ a: { ...OLD, ...node } })[0]);
   t.ok(settled({}));
   t.ok(settled({ sidecar: 'none' }));
   t.ok(settled({ apiserver: 'silent', sees: { a: { healthy: false } } }), 'its sidecar says it is down');
@@ -39,14 +39,14 @@ t.test('a failed look is repeated, unless it was refused', async (t) => {
     if (++looks === 1) throw new Error('connection reset');
     return leases(NODES, `look ${looks}`);
   }
-  t.same(alive(await survey(flaky, 60_000, signal)), ['true,true', 'true,true']);
+  t.same(alive(await observeNodes(flaky, 60_000, signal)), ['true,true', 'true,true']);
 
   looks = 0;
   const refused = () => Promise.reject(new ApiError(403, `refusal ${++looks}`));
-  await t.rejects(survey(refused, 60_000, signal), { message: 'refusal 1' });
+  await t.rejects(observeNodes(refused, 60_000, signal), { message: 'refusal 1' });
 });
 
-t.test('an interrupted survey gives no result', async (t) => {
+t.test('an interrupted wait gives no result', async (t) => {
   const read = async () => leases(NODES, 'same');
-  await t.rejects(survey(read, 60_000, AbortSignal.abort()), { message: 'interrupted' });
+  await t.rejects(observeNodes(read, 60_000, AbortSignal.abort()), { message: 'interrupted' });
 });

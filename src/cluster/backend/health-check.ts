@@ -1,0 +1,133 @@
+import { randomUUID } from 'node:crypto';
+import { errorMessage, type Logger } from '../../runtime/log.ts';
+import { sleep, Waker } from '../../runtime/wait.ts';
+import type { Upstream } from '../../upstream/upstream.ts';
+import { HealthLog } from './health-log.ts';
+import { PROBE_TIMEOUT_MS, type Readiness, type ReadyzAnswer } from './readyz-probe.ts';
+
+export type HealthState = 'ready' | 'unready' | 'down';
+
+interface Options {
+  readonly local: boolean;
+  readonly probe: (signal: AbortSignal) => Promise<ReadyzAnswer>;
+  readonly upstream: Pick<Upstream, 'lastAnswerAt' | 'giveUpWaitingReads' | 'cutConnections'>;
+  readonly log: Logger;
+  readonly onChange: (state: HealthState) => void;
+}
+
+const PROBE_INTERVAL_MS = { local: 2000, peer: 3000, notReady: 300 };
+/** Failing requests ask for a probe, and mustn't make the loop spin. */
+const SHORTEST_GAP_MS = 50;
+/** After this many probes in a row have timed out, streams that would otherwise hang for ever are cut. */
+const TIMEOUTS_BEFORE_CUT = 3;
+/** A starting apiserver forbids `/readyz` until it has loaded RBAC. One that does so for longer just has strict RBAC. */
+const FORBIDDEN_AT_START_MS = 15_000;
+
+/** Judges whether one server is ready, from `/readyz` and from what happens to its connections. */
+export class HealthCheck {
+  /** Undefined until the first probe has ended. */
+  state: HealthState | undefined;
+  /** Names the running process, so that a restart between two probes shows. A peer's is what its sidecar says. */
+  instance: string | undefined;
+  /** The server answers 401 to uvip's own credentials. */
+  unauthorized = false;
+
+  readonly #options: Options;
+  readonly #log: HealthLog;
+  readonly #waker = new Waker();
+  #timeouts = 0;
+  #lastProbeFailed = false;
+  #forbiddenSince: number | undefined;
+
+  constructor(options: Options) {
+    this.#options = options;
+    this.#log = new HealthLog(options.log);
+    this.instance = options.local ? randomUUID() : undefined;
+  }
+
+  /** It answers, ready or not. */
+  get running(): boolean {
+    return this.state === 'ready' || this.state === 'unready';
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    const { local, probe } = this.#options;
+    while (!signal.aborted) {
+      const started = performance.now();
+      await probe(signal).then(
+        (answer) => this.#onAnswer(answer),
+        (error: unknown) => signal.aborted || this.#onNoAnswer(error, started),
+      );
+      await sleep(SHORTEST_GAP_MS, signal);
+      const kind = local ? 'local' : 'peer';
+      await this.#waker.sleep(PROBE_INTERVAL_MS[this.state === 'ready' ? kind : 'notReady'], signal);
+    }
+  }
+
+  probeNow(): void {
+    this.#waker.wake();
+  }
+
+  onConnectError(error: NodeJS.ErrnoException): void {
+    if (this.state === 'down') return;
+    // Other failures may be uvip's own, such as running out of ports.
+    if (error.code === 'ECONNREFUSED') this.#record({ state: 'down', cause: errorMessage(error) });
+    else this.probeNow();
+  }
+
+  /** An apiserver can restart between two probes, and before 1.35 its Lease doesn't show it. */
+  onHangUp(): void {
+    if (this.#options.local) this.#record({ state: 'down', cause: 'it closed its connections' });
+    this.probeNow();
+  }
+
+  #onAnswer(answer: ReadyzAnswer): void {
+    this.#timeouts = 0;
+    this.#lastProbeFailed = false;
+    this.unauthorized = answer.unauthorized;
+    if (answer.state !== 'down') {
+      if (this.#options.local) this.#log.credentials(answer.unauthorized);
+      else this.#observeInstance(answer.instance);
+    }
+    this.#record(answer);
+  }
+
+  #onNoAnswer(error: unknown, started: number): void {
+    const { local, upstream } = this.#options;
+    const timedOut = performance.now() - started > PROBE_TIMEOUT_MS * 0.9;
+    // A peer's sidecar refuses clients promptly while its apiserver is frozen, so its answers don't offset a time-out.
+    const answersClients = upstream.lastAnswerAt > started && (local || !timedOut);
+    const firstBreak = !timedOut && !this.#lastProbeFailed;
+    this.#lastProbeFailed = true;
+    if (this.state === 'ready' && (answersClients || firstBreak)) {
+      // It is slow, or one connection broke. The next probe will tell.
+      this.#timeouts = 0;
+      return this.probeNow();
+    }
+    const silence = new Error('it has stopped answering');
+    this.#record({ state: 'down', cause: errorMessage(timedOut ? silence : error) });
+    if (!timedOut) return;
+    upstream.giveUpWaitingReads(silence);
+    if (++this.#timeouts >= TIMEOUTS_BEFORE_CUT) upstream.cutConnections(silence);
+  }
+
+  #observeInstance(instance: string | undefined): void {
+    const restarted = this.instance !== undefined && this.instance !== instance;
+    if (restarted) this.#record({ state: 'down', cause: 'it has restarted' });
+    this.instance = instance;
+  }
+
+  #record(result: Readiness): void {
+    const now = performance.now();
+    this.#forbiddenSince = result.state === 'forbidden' ? (this.#forbiddenSince ?? now) : undefined;
+    const strict = now - (this.#forbiddenSince ?? now) > FORBIDDEN_AT_START_MS;
+    const state = result.state === 'forbidden' ? (strict ? 'ready' : 'unready') : result.state;
+    if (state === 'ready') this.#log.healthy();
+    else if (result.state !== 'ready') this.#log.unhealthy(result.cause, now);
+    if (state === this.state) return;
+
+    this.state = state;
+    if (state === 'down') this.instance = this.#options.local ? randomUUID() : undefined;
+    this.#options.onChange(state);
+  }
+}

@@ -1,0 +1,45 @@
+import { hostname } from 'node:os';
+import type { SidecarOptions } from '../../sidecar.ts';
+import type { ServeOptions } from './flags.ts';
+
+/** Sorts the flags by the part of the sidecar that they are for. */
+export function sidecarOptions(flags: ServeOptions): SidecarOptions {
+  const port = flags['secure-port'];
+  return {
+    logLevel: flags['log-level'],
+    adminAddress: flags['admin-address'],
+    credentials: flags,
+    requestHeaders: {
+      username: flags['requestheader-username-headers'],
+      uid: flags['requestheader-uid-headers'],
+      group: flags['requestheader-group-headers'],
+      extraPrefix: flags['requestheader-extra-headers-prefix'],
+      allowedNames: flags['requestheader-allowed-names'],
+    },
+    cluster: {
+      hostname: flags['hostname-override'] ?? hostname(),
+      advertised: { host: flags['advertise-address'] ?? flags['bind-address'], port },
+      memoryMs: flags['peer-memory'],
+      updateRouting: flags['update-routing'],
+    },
+    gate: {
+      enabled: flags['crd-write-gate'],
+      writeTimeoutMs: flags['crd-write-timeout'],
+      barrierTimeoutMs: flags['crd-barrier-timeout'],
+    },
+    listener: {
+      address: { host: flags['bind-address'], port },
+      tls: {
+        minVersion: flags['tls-min-version'],
+        ciphers: flags['tls-cipher-suites'].filter((name) => name !== undefined),
+      },
+      maxConnections: flags['max-connections'],
+      maxStreams: flags['http2-max-streams-per-connection'],
+      goawayChance: flags['goaway-chance'],
+    },
+    shutdown: {
+      delayMs: flags['shutdown-delay-duration'],
+      watchGraceMs: flags['shutdown-watch-termination-grace-period'],
+    },
+  };
+}

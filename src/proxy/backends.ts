@@ -1,0 +1,15 @@
+import type { Backend } from '../cluster/backend/backend.ts';
+import type { Server, View } from '../routing/view.ts';
+
+/** All that a request needs of the cluster: the latest view, and a way to reach each server in it. */
+export interface Backends {
+  view(): View;
+  /** Undefined for a server without a sidecar. */
+  backend(server: Server): RequestBackend | undefined;
+}
+
+export interface RequestBackend extends Pick<Backend, 'upstream'> {
+  readonly health: Pick<Backend['health'], 'instance' | 'probeNow'>;
+  readonly discovery: Pick<Backend['discovery'], 'refresh'>;
+  readonly frontProxy: Pick<Backend['frontProxy'], 'current'>;
+}
