@@ -15,7 +15,7 @@ import { CAPACITY } from './gate/wait-queue.ts';
 
 const UNGATED: Admission = { release() {} };
 
-/** Wires up the CRD write gate. docs/crd-migrations.md has its promises and how the parts keep them. */
+/** Wires up the CRD write gate. docs/internals/write-gate.md says how the parts keep its promises. */
 export function createWriteGate(options: GateOptions): WriteGate {
   return options.enabled ? enabledGate(options) : disabledGate();
 }

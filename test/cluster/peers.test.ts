@@ -156,7 +156,7 @@ t.test('a restarted peer is syncing from its first sign of life until it has bee
 t.test('a peer whose start outlasts the grace is syncing again while it is being read', async (t) => {
   const { kill, after, look, backends } = healthyWorld();
   kill('apiserver');
-  backends[0].state = 'syncingy';
+  Object.assign(backends[0].health, { state: 'unready', running: true });
   t.has(look(), { syncing: true });
   t.has(after(30), { syncing: false });
   backends[0].health.state = 'ready';

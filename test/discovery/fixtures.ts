@@ -60,7 +60,7 @@ export function server(id, minor, apis, { mark, ...overrides } = {}) {
     groups: groupsOf(apis, mark),
     openApi: new Map(Object.keys(apis).map((api) => [pathOf(api).slice(1), openApiUrl(id, api)])),
   });
-  const state = { local: false, hasSidecar: true, running: true, healthy: true, takesOurWord: true };
+  const state = { local: false, hasSidecar: true, running: true, healthy: true, acceptsFrontProxy: true };
   return { id, hostname: id, ...state, catalog, storedKeys: new Set(), ...overrides };
 }
 

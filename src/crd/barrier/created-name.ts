@@ -1,10 +1,7 @@
 import { gunzipSync } from 'node:zlib';
-import protobuf from 'protobufjs/minimal.js';
 import { firstHeader } from '../../http/headers.ts';
 import type { Reply } from '../../http/reply.ts';
-
-/** The `k8s\0` that precedes a protobuf envelope. */
-const MAGIC_BYTES = 4;
+import { protobufObjectField } from '../../kube/protobuf.ts';
 
 interface Named {
   readonly metadata?: { readonly name?: unknown };
@@ -25,22 +22,11 @@ export function nameInReply({ headers, body }: Reply): string | undefined {
       return typeof name === 'string' ? name : undefined;
     }
     if (type.startsWith('application/vnd.kubernetes.protobuf')) {
-      // Unknown.raw, then metadata, then name. A CRD and its metadata-only form agree on these numbers.
-      const name = [2, 1, 1].reduce(field, bytes.subarray(MAGIC_BYTES));
-      return Buffer.from(name).toString();
+      // `metadata`, then `name`. A CRD and its metadata-only form agree on these numbers.
+      return protobufObjectField(bytes, [1, 1])?.toString();
     }
   } catch {
     // A body that doesn't parse is like one in an unknown encoding: the caller falls back on a dry run, or warns.
   }
   return undefined;
-}
-
-/** Throws if the message has no such field. */
-function field(message: Uint8Array, number: number): Uint8Array {
-  const reader = protobuf.Reader.create(message);
-  for (;;) {
-    const tag = reader.uint32();
-    if (tag >>> 3 === number) return reader.bytes();
-    reader.skipType(tag & 7);
-  }
 }
