@@ -1,4 +1,5 @@
-// npm run bench -- [PART...] [--quick] [--plot FILE.svg] [--node-flag=FLAG]
+// npm run bench -- [PART...] [--quick] [--plot FILE.svg] [--node-flag=FLAG] [--dist=FOLDER]
+// --dist measures another build of uvip, such as a release that `npm run e2e:compat` has left in the tools folder.
 // Progress goes to stderr, and the results to stdout as a Markdown table.
 import { writeFileSync } from 'node:fs';
 import { availableParallelism, cpus, totalmem } from 'node:os';
@@ -17,7 +18,12 @@ const PARTS = { idle, reads, writes, latency, discovery, gate, saturation, watch
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { quick: { type: 'boolean' }, plot: { type: 'string' }, 'node-flag': { type: 'string', multiple: true } },
+  options: {
+    quick: { type: 'boolean' },
+    plot: { type: 'string' },
+    'node-flag': { type: 'string', multiple: true },
+    dist: { type: 'string' },
+  },
 });
 const unknown = positionals.find((name) => !(name in PARTS));
 const obstacle = unknown
@@ -28,7 +34,7 @@ if (obstacle) {
   process.exit(2);
 }
 
-const stage = await setStage(values.quick ? QUICK : FULL, values['node-flag'] ?? []);
+const stage = await setStage(values.quick ? QUICK : FULL, { nodeFlags: values['node-flag'], dist: values.dist });
 try {
   for (const [name, part] of Object.entries(PARTS)) {
     if (positionals.length > 0 && !positionals.includes(name)) continue;

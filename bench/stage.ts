@@ -1,5 +1,5 @@
 // The control plane, the contenders and the objects that every part of the benchmark uses.
-import { Cluster, NEW, OLD } from '../testing/index.ts';
+import { Cluster, NEW, OLD, type ClusterOptions } from '../testing/index.ts';
 import { startContenders, type Contender } from './contenders.ts';
 import { Results } from './results.ts';
 
@@ -47,11 +47,11 @@ export function crd(plural: string, description = '') {
   };
 }
 
-export async function setStage(size: typeof FULL, nodeFlags: string[]) {
+export async function setStage(size: typeof FULL, sidecar: ClusterOptions['sidecar']) {
   const cluster = await Cluster.create({
     servers: [{ version: NEW }, { version: OLD }],
     storageVersionApi: true,
-    sidecar: { nodeFlags },
+    sidecar,
   });
   await cluster.start();
   const [node] = cluster.nodes;

@@ -64,6 +64,8 @@ export async function installTools(names) {
   return folder;
 }
 
+export const NPM_CI = ['ci', '--ignore-scripts', '--no-audit', '--no-fund', '--include=dev'];
+
 export async function installNpmPackages() {
   const stamp = [
     'node_modules/.installed',
@@ -71,6 +73,6 @@ export async function installNpmPackages() {
   ];
   if (hasStamp(...stamp)) return;
   console.log('Installing the npm packages');
-  await run('npm', ['ci', '--ignore-scripts', '--no-audit', '--no-fund', '--include=dev']);
+  await run('npm', NPM_CI);
   writeFileSync(...stamp);
 }

@@ -13,8 +13,9 @@ export class TaskError extends Error {
 const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'];
 
 /** Runs a program on this terminal and gives its exit code. `onOutput` takes its standard output instead. */
-export async function exitCodeOf(command, args, { onOutput, env = {} } = {}) {
+export async function exitCodeOf(command, args, { onOutput, env = {}, cwd } = {}) {
   const child = spawn(command, args, {
+    cwd,
     stdio: ['inherit', onOutput ? 'pipe' : 'inherit', 'inherit'],
     env: { ...process.env, ...env },
   });

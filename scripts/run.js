@@ -5,6 +5,7 @@ import { delimiter, dirname, join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { installNpmPackages, installTools } from './install.js';
 import { exitCodeOf, run, TaskError } from './programs.js';
+import { buildRelease, RELEASES } from './releases.js';
 
 const OLDER_PAIRS = ['1.31,1.32', '1.32,1.33'];
 const controlPlane = (versions) => ['etcd', ...versions.split(',').map((version) => `kubernetes-${version}`)];
@@ -43,6 +44,15 @@ const older = (pair) => ({
 });
 const script = (file) => (args) => exitCodeOf('node', [file, ...args]);
 
+async function compat(args) {
+  const suites = [];
+  for (const release of RELEASES) {
+    const env = { UVIP_RELEASED_DIST: await buildRelease(release, process.env.UVIP_TOOLS_DIR) };
+    suites.push({ ...e2e(), title: `Beside uvip ${release.version}`, files: ['e2e/compat/main.ts'], env });
+  }
+  return runTests(suites, args);
+}
+
 async function check() {
   const codes = [
     await exitCodeOf('oxlint', ['--type-aware']),
@@ -63,6 +73,7 @@ const TASKS = {
     build: true,
     start: (args) => runTests(OLDER_PAIRS.map(older), args),
   },
+  compat: { tools: CONTROL_PLANE, build: true, start: compat },
   image: { tools: CONTROL_PLANE, build: true, start: script('e2e/image/main.ts') },
   kind: { tools: [...CONTROL_PLANE, 'helm'], build: true, start: script('e2e/kind/main.ts') },
   soak: { tools: CONTROL_PLANE, build: true, start: script('soak/main.ts') },

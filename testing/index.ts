@@ -13,6 +13,8 @@
 //   const bob = await cluster.site.ca.issue({ user: 'bob', groups: ['ops'] });   // an identity, for `as`
 //   t.test('behind a balancer', needs('haproxy'), ...);                       // see cluster.run, cluster.balancer
 //
+// Beside this file: stand-ins/ for what no real server does on request, workloads/ for traffic that is checked
+// afterwards, programs/ for helm, HAProxy, Prometheus and uvip's commands, and kubeadm/ for a node without a machine.
 // ClusterOptions in cluster.ts lists the options. A script without tap uses Cluster.create(), start() and stop().
 // Run one file with: npm run test:e2e -- e2e/routing/routing.test.ts
 import type { Test } from 'tap';
@@ -30,7 +32,7 @@ export { createAuthority, writeKeyPair } from './control-plane/pki.ts';
 export { grant, grantSidecarRights } from './control-plane/rbac.ts';
 export { FRONT_PROXY_NAME, PORTS } from './control-plane/site.ts';
 export { NEW_SERVER, OLD_SERVER, SKEW } from './fixtures/skewed-servers.ts';
-export { kubernetesTool, needs, NEW, OLD, ROOT, systemProgram, tool } from './tools.ts';
+export { DIST, kubernetesTool, needs, NEW, OLD, ROOT, systemProgram, tool } from './tools.ts';
 
 /** Starts a cluster that lives as long as the test. If the test fails, its logs are kept and their ends shown. */
 export async function startCluster(t: Test, options?: ClusterOptions): Promise<Cluster> {

@@ -3,6 +3,8 @@ import { existsSync } from 'node:fs';
 import { delimiter, join, resolve } from 'node:path';
 
 export const ROOT = resolve(import.meta.dirname, '..');
+/** The build of this checkout. */
+export const DIST = join(ROOT, 'dist');
 const TOOLS = resolve(ROOT, process.env.UVIP_TOOLS_DIR || '.tools');
 
 /** The two minor versions under test, such as `1.33` and `1.34`. */

@@ -25,6 +25,20 @@ jobs:
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
+  compat:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+          # The released commits are built from history.
+          fetch-depth: 0
+      - uses: mamba-org/setup-micromamba@v2
+      - name: Allow user namespaces, which give each apiserver its own hostname
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: npm run e2e:compat
+
   kind:
     runs-on: ubuntu-24.04
     timeout-minutes: 60

@@ -1,19 +1,8 @@
 // Each run waits for Leases to be renewed, so the runs of one test go side by side.
-import { join } from 'node:path';
 import t from 'tap';
 import { asVersion } from '../../testing/clients/answers.ts';
-import {
-  eventually,
-  grant,
-  NEW,
-  NEW_SERVER,
-  OLD,
-  OLD_SERVER,
-  ROOT,
-  SKEW,
-  startCluster,
-  startCommand,
-} from '../../testing/index.ts';
+import { eventually, grant, NEW, NEW_SERVER, OLD, OLD_SERVER, SKEW, startCluster } from '../../testing/index.ts';
+import { runUvip } from '../../testing/programs/uvip.ts';
 
 const cluster = await startCluster(t, {
   servers: [{ ...OLD_SERVER, sidecar: { flags: ['--update-routing=newest'] } }, NEW_SERVER],
@@ -25,8 +14,7 @@ const NAMESPACE = '/api/v1/namespaces/default';
 const nameOf = ({ apiVersion, plural }) => `${apiVersion}/${plural}`;
 
 async function status(kubeconfig: string, ...args: string[]) {
-  const env = { KUBECONFIG: kubeconfig };
-  const result = await startCommand([process.execPath, join(ROOT, 'dist/main.js'), 'status', ...args], { env }).done;
+  const result = await runUvip(kubeconfig, ['status', ...args]);
   return { ...result, json: args.includes('json') && result.stdout ? JSON.parse(result.stdout) : undefined };
 }
 

@@ -5,7 +5,7 @@ import { Endpoint } from '../clients/endpoint.ts';
 import { kubeconfigText } from '../clients/kubectl.ts';
 import { Metrics } from '../clients/metrics.ts';
 import { PORTS, type Site } from './site.ts';
-import { ROOT } from '../tools.ts';
+import { DIST, ROOT } from '../tools.ts';
 
 export interface SidecarSettings {
   /** One replaces the harness's flag of the same name. */
@@ -13,6 +13,8 @@ export interface SidecarSettings {
   /** Flags for Node itself. */
   nodeFlags?: string[];
   env?: Record<string, string>;
+  /** The `dist` folder of another build, to run in place of this checkout's. */
+  dist?: string;
 }
 
 /** The built `uvip serve`, as the user `uvip`. */
@@ -56,8 +58,8 @@ export class Sidecar extends Daemon {
   /** Starts it without waiting. `changes` last for later starts too. */
   launch(changes: SidecarSettings = {}): void {
     this.settings = { ...this.settings, ...changes };
-    const { nodeFlags = [], env } = this.settings;
-    const command = [process.execPath, ...nodeFlags, join(ROOT, 'dist/main.js'), ...this.args()];
+    const { nodeFlags = [], env, dist = DIST } = this.settings;
+    const command = [process.execPath, ...nodeFlags, join(dist, 'main.js'), ...this.args()];
     const cache = join(ROOT, 'node_modules/.cache/uvip-e2e');
     this.spawn(command, { env: { NODE_COMPILE_CACHE: cache, ...env } });
   }
