@@ -1,8 +1,12 @@
 // Runs tap and reports one line per test, with details only for failures. tap's own reporters either print every
 // assertion or stay silent for minutes when the output is a CI log.
+import { resolve } from 'node:path';
 import { Parser } from 'tap-parser';
 import { stringify } from 'yaml';
 import { exitCodeOf, TaskError } from './programs.js';
+
+// Every test file is a process that compiles tap and strips the types of the same sources again.
+const CACHE = { NODE_COMPILE_CACHE: resolve('node_modules/.cache/uvip-tests') };
 
 const indent = (text) => text.trimEnd().replaceAll(/^/gm, '      ');
 const isBookkeeping = (comment) => /^# (Subtest|time=)/.test(comment);
@@ -73,7 +77,10 @@ export async function runSuites(suites, options) {
     console.log(`\n== ${title}`);
     const failuresBefore = totals.failures.length;
     const args = ['run', '--reporter=tap', `--jobs=${jobs}`, `--timeout=${timeout}`, ...options, ...files];
-    const code = await exitCodeOf('tap', args, { env, onOutput: (output) => report(output, totals) });
+    const code = await exitCodeOf('tap', args, {
+      env: { ...CACHE, ...env },
+      onOutput: (output) => report(output, totals),
+    });
     if (code !== 0 && totals.failures.length === failuresBefore) totals.failures.push(`tap exited with code ${code}`);
   }
 
