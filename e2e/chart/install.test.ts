@@ -122,6 +122,7 @@ t.test('the hosted template is a valid container, whose arguments start a sideca
   a.sidecar.spawn([process.execPath, join(ROOT, 'dist/main.js'), ...args], {
     hostname: a.name,
   });
+  t.ok(PodMonitor.spec.podMetricsEndpoints.length > 0, 'there is something to scrape');
   const targets = [
     container.readinessProbe.httpGet,
     container.livenessProbe.httpGet,

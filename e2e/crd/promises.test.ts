@@ -1,4 +1,5 @@
 // G1 to G3 on real servers, checked in etcd.
+import { randomUUID } from 'node:crypto';
 import { PassThrough } from 'node:stream';
 import t from 'tap';
 import { isGatedName, projectCrd } from '../../src/crd/crd.ts';
@@ -22,18 +23,19 @@ const webhook = await startWebhook(t, cluster);
 await grant(a.direct, 'alice', [{ apiGroups: ['*'], resources: ['widgets'], verbs: ['create'] }]);
 const NONE_WRONG = { stale: 0, offDefinition: 0, offEntry: 0, refused: 0 };
 
-for (const [title, widgets, count, burst] of [
-  ['100 storage version changes', new Widgets('plain'), 100, 1],
-  ['a storage version that is not served', new Widgets('unserved', { served: [] }), 10, 1],
-  ['v1 → v2 → v1', new Widgets('back'), 10, 2],
-  ['a conversion webhook', new Widgets('converted', { conversion: webhook.conversion }), 10, 1],
+for (const [title, widgets, count, burst, converts] of [
+  ['100 storage version changes', new Widgets('plain'), 100, 1, false],
+  ['a storage version that is not served', new Widgets('unserved', { served: [] }), 10, 1, false],
+  ['v1 → v2 → v1', new Widgets('back'), 10, 2, false],
+  ['a conversion webhook', new Widgets('converted', { conversion: webhook.conversion }), 10, 1, true],
 ] as const) {
   t.test(`no write lands in the wrong version: ${title}`, async (t) => {
+    const conversionsBefore = webhook.conversions;
     const verdict = await switchUnderWrites(cluster, widgets, { route: 'uvip', count, burst });
     t.has(verdict, NONE_WRONG);
     t.ok(verdict.writes > count, `${verdict.writes} writes`);
     t.same(await widgets.published(a.uvip), { entries: ['v1', 'v1'], common: 'v1' });
-    if (widgets.definition().spec.conversion) t.ok(webhook.conversions > 0);
+    t.equal(webhook.conversions > conversionsBefore, converts, 'whether the webhook converted');
   });
 }
 
@@ -65,10 +67,17 @@ async function inFlight(node): Promise<void> {
   });
 }
 
-t.test("publication waits for a create whose body stalls, even after a change that didn't pass uvip", async (t) => {
-  const widgets = new Widgets('stall');
+/** A new CRD that `inFlight` recognizes, under which a create no longer sleeps for two seconds. */
+async function widgetsToStall(): Promise<Widgets> {
+  const widgets = new Widgets(`stall${randomUUID().slice(0, 8)}`);
   confirmed(await widgets.install(a.uvip));
-  await b.uvip.create(widgets.path(), widgets.object('past-the-two-second-sleep'));
+  await Promise.all(cluster.nodes.map(({ uvip, name }) => uvip.create(widgets.path(), widgets.object(name))));
+  return widgets;
+}
+
+/** Changes the storage version around uvip while a create stalls on b, which ends once a has published. */
+async function changeUnderStalledCreate() {
+  const widgets = await widgetsToStall();
   const stalled = stallCreate(b.uvip, widgets, cluster.users.alice);
   await inFlight(b);
   await widgets.change(a.direct, { storage: 'v2' });
@@ -80,15 +89,23 @@ t.test("publication waits for a create whose body stalls, even after a change th
   stalled.finish();
   const { status } = await stalled.response;
   await eventually('a common version', async () => (await widgets.published(a.uvip)).common === 'v2');
-  const stored = await storedVersion(cluster, widgets, 'stalled');
-  if (status === 503) return t.equal(stored, undefined, 'this machine is so slow that uvip cut the body off');
+  return { mixed, status, stored: await storedVersion(cluster, widgets, 'stalled') };
+}
+
+t.test("publication waits for a create whose body stalls, even after a change that didn't pass uvip", async (t) => {
+  let result = await changeUnderStalledCreate();
+  // uvip cuts a body off after five seconds, which a busy machine can use up. That attempt shows nothing of the wait.
+  for (let attempts = 1; result.status === 503 && attempts < 5; attempts++) {
+    t.equal(result.stored, undefined, 'a create that was cut off is not stored');
+    result = await changeUnderStalledCreate();
+  }
+  const { mixed, status, stored } = result;
   t.same({ ...mixed, entries: mixed.entries.toSorted() }, { entries: ['v1', 'v2'], common: undefined });
   t.same([status, stored], [201, 'v1']);
 });
 
 t.test('bodies that never end and writes that time out cannot keep a gate shut', async (t) => {
-  const widgets = new Widgets('stall');
-  await b.uvip.request(widgets.path('stalled'), { method: 'DELETE' });
+  const widgets = await widgetsToStall();
   const anonymous = stallCreate(a.uvip, widgets, cluster.users.anonymous);
   anonymous.response.catch(() => {});
   const stalled = stallCreate(b.uvip, widgets, cluster.users.alice);
@@ -99,7 +116,7 @@ t.test('bodies that never end and writes that time out cannot keep a gate shut',
   });
   t.equal(hasty.status, 504);
 
-  confirmed(await widgets.change(a.uvip, { storage: 'v1' }));
+  confirmed(await widgets.change(a.uvip, { storage: 'v2' }));
   const { status, headers } = await stalled.response;
   t.same([status, headers['retry-after']], [503, '1']);
   t.equal(await storedVersion(cluster, widgets, 'stalled'), undefined);

@@ -65,13 +65,17 @@ t.test('every form of discovery lists what either server has, for any client, th
 
 t.test('all that discovery lists can be listed', async (t) => {
   const { items } = await a.uvip.get('/apis', accepting(AGGREGATED));
-  for (const { metadata, versions } of items) {
-    for (const { version, resources } of versions) {
-      for (const { resource } of resources.filter(({ verbs }) => verbs.includes('list'))) {
-        const path = `/apis/${metadata.name}/${version}/${resource}?limit=1`;
-        t.same([(await a.uvip.request(path)).status, (await b.uvip.request(path)).status], [200, 200], path);
-      }
-    }
+  const paths = items.flatMap(({ metadata, versions }) =>
+    versions.flatMap(({ version, resources }) =>
+      resources
+        .filter(({ verbs }) => verbs.includes('list'))
+        .map(({ resource }) => `/apis/${metadata.name}/${version}/${resource}`),
+    ),
+  );
+  t.ok(paths.includes(SKEW.deviceClasses.path), "the other server's resources are among them");
+  for (const path of paths) {
+    const list = async ({ uvip }) => (await uvip.request(`${path}?limit=1`)).status;
+    t.same([await list(a), await list(b)], [200, 200], path);
   }
 });
 

@@ -203,24 +203,26 @@ t.test("only a sidecar may call the sidecars' endpoint", async (t) => {
   t.not((await a.uvip.request('/uvip/x', { as: frontProxy, headers: claim, fresh: true })).status, 403);
 });
 
+/** Opens connections with certificates that are about to expire, and asks once while they are still valid. */
+async function connectBriefly(t: Test, lifetime = 2000) {
+  const notAfter = new Date(Date.now() + lifetime);
+  const user = await ca.issue({ user: 'brief', notAfter });
+  const proxy = await frontProxyCa.issue({ user: 'front-proxy-client', notAfter });
+  const calls = [b.direct, b.uvip].flatMap((endpoint) =>
+    [user, proxy].map((as) => ({ endpoint, http2: endpoint.connect(as), headers: { 'X-Remote-User': 'brief' } })),
+  );
+  t.teardown(() => calls.forEach(({ http2 }) => http2.destroy()));
+  const ask = () => Promise.all(calls.map(({ endpoint, ...options }) => whoAmI(endpoint, options)));
+  const before = await ask();
+  // On a busy machine they may have expired already.
+  return Date.now() > notAfter.getTime() - 1000 ? connectBriefly(t, lifetime * 3) : { notAfter, ask, before };
+}
+
 t.test('a certificate that expires on an open connection stops working', async (t) => {
-  for (let lifetime = 2000; ; lifetime *= 3) {
-    const notAfter = new Date(Date.now() + lifetime);
-    const user = await ca.issue({ user: 'brief', notAfter });
-    const proxy = await frontProxyCa.issue({ user: 'front-proxy-client', notAfter });
-    const calls = [b.direct, b.uvip].flatMap((endpoint) =>
-      [user, proxy].map((as) => ({ endpoint, http2: endpoint.connect(as), headers: { 'X-Remote-User': 'brief' } })),
-    );
-    t.teardown(() => calls.forEach(({ http2 }) => http2.destroy()));
-    const ask = () => Promise.all(calls.map(({ endpoint, ...options }) => whoAmI(endpoint, options)));
-    const before = await ask();
-    // On a busy machine it may have expired already.
-    if (Date.now() > notAfter.getTime() - 1000) continue;
-    t.match(before, Array(4).fill({ username: 'brief' }));
-    await eventually('it to expire', () => Date.now() > notAfter.getTime() + 1000);
-    t.same(await ask(), [401, 401, 401, 401]);
-    return;
-  }
+  const { notAfter, ask, before } = await connectBriefly(t);
+  t.match(before, Array(4).fill({ username: 'brief' }));
+  await eventually('it to expire', () => Date.now() > notAfter.getTime() + 1000);
+  t.same(await ask(), [401, 401, 401, 401]);
 });
 
 t.test('a client that offers to resume its TLS session is the same user', async (t) => {

@@ -74,7 +74,9 @@ step('a new cluster starts through a sidecar that has no rights yet', async (t) 
 
   await t.rejects(host.run(documented('install', 'Check the node')), /not ready/);
   for (const container of kubelet.pod.spec.containers) {
-    for (const kind of Object.keys(container).filter((key) => key.endsWith('Probe'))) {
+    const probes = Object.keys(container).filter((key) => key.endsWith('Probe'));
+    t.ok(probes.length > 0, `${container.name} has probes`);
+    for (const kind of probes) {
       await t.resolves(kubelet.probe(container, kind), `${kind} of ${container.name}`);
     }
   }

@@ -50,6 +50,7 @@ t.test('the docs list every metric and alert, and no others', async (t) => {
 t.test('queries name only metrics that exist', async (t) => {
   const series = ({ name, type }) => (type === 'histogram' ? `${name}_bucket` : name);
   const known = new Set(['up', ...declared.map(series)]);
+  t.ok(RULES.length > 0 && TARGETS.length > 0, 'there are alerts and dashboard queries');
   for (const { expr } of [...RULES, ...TARGETS]) {
     t.ok(metricsIn(expr).length > 0);
     t.same(
@@ -99,7 +100,9 @@ t.test('after some traffic and a fault', async (t) => {
         expr,
       );
     }
-    for (const { query } of DASHBOARD.templating.list.filter(({ type }) => type === 'query')) {
+    const variables = DASHBOARD.templating.list.filter(({ type }) => type === 'query');
+    t.ok(variables.length > 0, 'there are variables');
+    for (const { query } of variables) {
       const [, selector, label] = /^label_values\((.*), (\w+)\)$/.exec(query)!;
       t.ok((await prometheus.api(`label/${label}/values`, { 'match[]': expand(selector) })).length > 0, query);
     }
