@@ -1,7 +1,7 @@
 // The chart's life on a control plane whose sidecar starts with no rights. Each test builds on the one before.
 import { join } from 'node:path';
 import t from 'tap';
-import { checkBelief } from '../../src/identity/self-review.ts';
+import { reviewFrontProxy } from '../../src/identity/self-review.ts';
 import { eventually, Metrics, NEW, PORTS, ROOT, startCluster } from '../../testing/index.ts';
 import { ALL_MONITORING, CHART, chartFile, helm, hostedChart, render } from '../../testing/programs/helm.ts';
 
@@ -69,7 +69,7 @@ t.test("the FlowSchema matches uvip's own calls, and not those it passes on", as
     return check.json;
   };
   const send = { username: 'x-remote-user', uid: 'x-remote-uid', group: 'x-remote-group' };
-  await checkBelief({ json } as any, { send } as any, new AbortController().signal);
+  await reviewFrontProxy({ json } as any, { send } as any, new AbortController().signal);
   t.equal(schemaOf(check), metadata.uid, 'the identity check');
 
   const bob = await site.ca.issue({ user: 'bob' });
