@@ -11,11 +11,13 @@ import { HeaderRulesSource, type RequestHeaderSettings } from './identity/header
 import { Handler } from './proxy/handler.ts';
 import { Listener, type ListenerOptions } from './server/listener.ts';
 import { InFlight } from './proxy/in-flight.ts';
+import { WatchManager } from './proxy/watch/manager.ts';
 import { sleep } from './runtime/wait.ts';
 import { createAdminServer } from './telemetry/admin.ts';
 import { createLogger, errorMessage, type Logger } from './runtime/log.ts';
 import { RequestMetrics } from './telemetry/request-metrics.ts';
 import { registerProcessMetrics, registerStateMetrics } from './telemetry/state-metrics.ts';
+import { WatchMetrics } from './telemetry/watch-metrics.ts';
 import { VERSION } from './version.ts';
 
 export interface SidecarOptions {
@@ -24,6 +26,7 @@ export interface SidecarOptions {
   readonly credentials: CredentialFlags;
   readonly requestHeaders: RequestHeaderSettings;
   readonly cluster: Omit<ClusterOptions, 'credentials' | 'rules' | 'log'>;
+  readonly resumeWatches: boolean;
   readonly gate: Omit<GateOptions, 'cluster' | 'log' | 'registry'>;
   readonly listener: Omit<ListenerOptions, 'credentials' | 'log' | 'handle'>;
   readonly shutdown: { readonly delayMs: number; readonly watchGraceMs: number };
@@ -39,7 +42,7 @@ const LEAVE_MS = 2000;
 /** Resolves after `stop` has aborted and the sidecar has drained. */
 export async function runSidecar(options: SidecarOptions, stop: AbortSignal): Promise<void> {
   const log = createLogger(options.logLevel);
-  const { credentials, cluster, gate, inFlight, handler, listener, admin } = assemble(options, log);
+  const { credentials, cluster, gate, watches, inFlight, handler, listener, admin } = assemble(options, log);
   const { host, port } = options.adminAddress;
   const address = formatHostPort(options.listener.address);
   await bind('--admin-address', once(admin.listen({ host: host || undefined, port }), 'listening'));
@@ -55,6 +58,7 @@ export async function runSidecar(options: SidecarOptions, stop: AbortSignal): Pr
     credentials.run(log, running.signal),
     cluster.run(running.signal),
     gate.run(running.signal),
+    watches.run(running.signal),
   ]);
   handler.startingUp = firstSync(cluster).then(() => (handler.startingUp = undefined));
   // A task that fails has left the view stale, and a restart is the safe way on.
@@ -80,10 +84,30 @@ function assemble(options: SidecarOptions, log: Logger) {
   const cluster = new Cluster({ ...options.cluster, credentials, rules, log });
   const gate = createWriteGate({ ...options.gate, cluster, log, registry });
   const discovery = new MergedDiscovery();
+  const watches = new WatchManager({
+    cluster,
+    credentials,
+    rules,
+    resume: options.resumeWatches,
+    metrics: new WatchMetrics(registry),
+    log,
+  });
+  cluster.onViewChange(() => watches.viewChanged());
   const inFlight = new InFlight();
   const metrics = new RequestMetrics(registry);
   const { updateRouting } = options.cluster;
-  const handler = new Handler({ credentials, cluster, rules, gate, discovery, inFlight, metrics, updateRouting, log });
+  const handler = new Handler({
+    credentials,
+    cluster,
+    rules,
+    gate,
+    discovery,
+    watches,
+    inFlight,
+    metrics,
+    updateRouting,
+    log,
+  });
   const listener = new Listener({
     ...options.listener,
     credentials,
@@ -100,12 +124,14 @@ function assemble(options: SidecarOptions, log: Logger) {
     storageVersionApi: () => cluster.storageVersions.available,
     connections: () => listener.connections.size,
     inFlight: () => ({ request: inFlight.requests, watch: inFlight.watches.size, stream: inFlight.streams }),
+    watchesByRoute: () => watches.countByRoute(),
     discoveryMerges: () => discovery.merges,
   });
   return {
     credentials,
     cluster,
     gate,
+    watches,
     inFlight,
     handler,
     listener,

@@ -4,7 +4,7 @@ import { AuthorityCheck } from '../identity/authority-check.ts';
 import type { HeaderRulesSource } from '../identity/header-rules.ts';
 import { createClient, type KubeClient } from '../kube/client.ts';
 import type { RouteOptions } from '../routing/route.ts';
-import type { Server, View } from '../routing/view.ts';
+import { isUsable, type Server, type View } from '../routing/view.ts';
 import { sleep } from '../runtime/wait.ts';
 import { ErrorLogger, type Logger } from '../runtime/log.ts';
 import { LeaseInformer } from './leases/informer.ts';
@@ -99,10 +99,10 @@ export class Cluster {
     return server.local ? this.#local : this.#peers.backend(server.id);
   }
 
-  /** It has synced and tried every peer, or found that the local apiserver isn't healthy. */
+  /** It has synced and tried every peer, or found that the local apiserver can't be used. */
   get firstSyncOver(): boolean {
-    if (!this.#local.healthy) return this.#local.tried;
-    const read = this.#view.synced && this.#view.local.healthy && this.#options.rules.current.complete;
+    if (!isUsable(this.#local)) return this.#local.tried;
+    const read = this.#view.synced && isUsable(this.#view.local) && this.#options.rules.current.complete;
     return read && this.#peers.backends().every((peer) => peer.tried);
   }
 
@@ -156,8 +156,9 @@ export class Cluster {
   }
 
   async #runInformers(onRulesChange: () => void, signal: AbortSignal): Promise<void> {
-    // Until the apiserver is ready, each of them would only log the same failure.
-    while (this.#local.health.state !== 'ready' && !signal.aborted) await sleep(20, signal);
+    // Until the apiserver can serve them, each would only log the same failure.
+    const { health } = this.#local;
+    while (health.state !== 'ready' && !health.lastinglyUnready && !signal.aborted) await sleep(20, signal);
     await Promise.all([
       this.#options.rules.run(this.#client, onRulesChange, signal),
       this.#leases.run(signal),
@@ -208,7 +209,7 @@ export class Cluster {
     this.#view = view;
     this.#viewEpoch = this.#local.epoch;
     // A restart may have switched the API on or off.
-    if (view.local.healthy && !before.local.healthy && before.synced) this.storageVersions.relist();
+    if (isUsable(view.local) && !isUsable(before.local) && before.synced) this.storageVersions.relist();
     for (const listener of this.#viewListeners) listener();
   }
 
@@ -216,8 +217,8 @@ export class Cluster {
   #buildView(peers: PeerSummary | undefined, before?: View): View {
     const { discovery } = this.#local;
     const self = { id: this.#id, hostname: this.#options.hostname };
-    const local = describeLocal(self, this.#local, this.#renewer.published, before?.local);
-    const synced = peers !== undefined && discovery.result !== undefined;
+    const local = describeLocal(self, this.#local, this.#renewer, before?.local);
+    const synced = peers !== undefined && (discovery.result !== undefined || local.lastResort);
     const facts = {
       synced,
       complete: synced && this.#leases.current && !peers.anySyncing && (discovery.synced || !local.running),
@@ -248,8 +249,11 @@ export class Cluster {
 
   #chooseSource(): void {
     const earlier = this.#source;
-    const candidates = [this.#local, ...this.#peers.backends()].filter((backend) => backend.healthy);
-    this.#source = earlier && !this.#local.healthy && candidates.includes(earlier) ? earlier : candidates[0];
+    const all = [this.#local, ...this.#peers.backends()];
+    const healthy = all.filter((backend) => backend.healthy);
+    const candidates = healthy.length > 0 ? healthy : all.filter((backend) => backend.lastResort);
+    this.#source =
+      earlier && !candidates.includes(this.#local) && candidates.includes(earlier) ? earlier : candidates[0];
     // The watches may be hanging on a server that has frozen.
     if (this.#source && this.#source !== earlier && this.#view.synced) this.#leases.relist();
   }

@@ -67,7 +67,7 @@ export function classify(method: string, target: string): RequestInfo {
   info.name = parts[at + 1] ?? '';
   if (info.verb !== 'proxy') info.subresource = parts[at + 2] ?? '';
 
-  if (info.name === '' && info.verb === 'get') info.verb = asksToWatch(query) ? 'watch' : 'list';
+  if (info.name === '' && info.verb === 'get') info.verb = isTrue(queryValues(query, 'watch')[0]) ? 'watch' : 'list';
   if (info.name === '' && info.verb === 'delete') info.verb = 'deletecollection';
   return info;
 }
@@ -99,8 +99,8 @@ export function splitPath(path: string): string[] {
   return start === end ? [] : path.slice(start, end).split('/');
 }
 
-function asksToWatch(query: string): boolean {
-  const value = queryValues(query, 'watch')[0];
+/** As the apiserver reads a boolean parameter: any value but these two is true, an empty one too. */
+export function isTrue(value: string | undefined): boolean {
   return value !== undefined && value !== '0' && value.toLowerCase() !== 'false';
 }
 

@@ -9,7 +9,7 @@ export interface Backends {
 }
 
 export interface RequestBackend extends Pick<Backend, 'upstream'> {
-  readonly health: Pick<Backend['health'], 'instance' | 'probeNow'>;
+  readonly health: Pick<Backend['health'], 'instance' | 'runningSince' | 'probeNow' | 'isStillReady'>;
   readonly discovery: Pick<Backend['discovery'], 'refresh'>;
   readonly frontProxy: Pick<Backend['frontProxy'], 'current'>;
 }

@@ -16,12 +16,14 @@ import { changeCrd, changesCrd, mayWriteCustomResource, writeThroughGate } from 
 import { confirmNotFound, isDoubtful } from './not-found.ts';
 import { TransferFailure, type Streamed } from './relay.ts';
 import type { ApiRequest } from './request.ts';
+import type { WatchManager } from './watch/manager.ts';
 
 export interface DispatcherOptions {
   readonly cluster: Backends;
   readonly rules: Pick<HeaderRulesSource, 'current'>;
   readonly gate: Omit<WriteGate, 'run'>;
   readonly discovery: MergedDiscovery;
+  readonly watches: Pick<WatchManager, 'open'>;
   readonly updateRouting: RouteOptions['updateRouting'];
   readonly metrics: RequestMetrics;
   readonly log: Logger;
@@ -86,12 +88,13 @@ export class Dispatcher {
   }
 
   #deliver(attempt: Attempt, view: View): Promise<Reply | Streamed> {
-    const { discovery, gate } = this.#options;
-    const { document, hopped, ownView, exchange } = attempt.request;
+    const { discovery, gate, watches } = this.#options;
+    const { info, document, hopped, ownView, exchange } = attempt.request;
     const { server } = attempt.route;
     if (document && !hopped && !ownView && discovery.needsMerge(document, view)) {
       return discovery.answer({ document, view, server, headers: exchange.headers, send: sendAsCaller(attempt) });
     }
+    if (info.verb === 'watch' && exchange.method === 'GET' && !exchange.upgrade) return watches.open(attempt);
     // After a hop, the peer's own gate applies.
     if (server.local && changesCrd(attempt)) return changeCrd(attempt, gate);
     if (server.local && mayWriteCustomResource(attempt)) return writeThroughGate(attempt, gate);

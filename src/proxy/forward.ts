@@ -15,12 +15,13 @@ import type { ApiRequest } from './request.ts';
 /** One try at one server. */
 export interface Attempt {
   readonly request: ApiRequest;
-  readonly route: Route;
+  readonly route: Omit<Route, 'reason'>;
   readonly backend: RequestBackend;
   readonly rules: HeaderRules;
 }
 
-export interface ForwardOptions extends Pick<RelayOptions, 'outlivesClient' | 'onHead'> {
+export interface ForwardOptions extends Partial<Pick<RelayOptions, 'hold' | 'outlivesClient' | 'onHead' | 'divert'>> {
+  readonly variation?: Variation;
   readonly onRelay?: (relay: Relay) => void;
 }
 
@@ -33,8 +34,8 @@ const HTTP2_HEADER_BYTES = 32 * 1024;
 
 /** Rejects with a TransferFailure, or with a Refusal if the identity can't be passed to this server. */
 export function forward(attempt: Attempt, options: ForwardOptions = {}): Promise<Reply | Streamed> {
-  const outgoing = outgoingFor(attempt, {});
-  return transmit(attempt, outgoing, outgoing.longRunning ? 'none' : 'brief', options);
+  const outgoing = outgoingFor(attempt, options.variation ?? {});
+  return transmit(attempt, outgoing, options.hold ?? (outgoing.longRunning ? 'none' : 'brief'), options);
 }
 
 export function sendAsCaller(attempt: Attempt): SendAsCaller {
@@ -55,7 +56,7 @@ export function sendAsCaller(attempt: Attempt): SendAsCaller {
   };
 }
 
-export function routeHeaders({ warning }: Route): HeaderList {
+export function routeHeaders({ warning }: Pick<Route, 'warning'>): HeaderList {
   return warning === undefined ? [] : ['warning', warningValue(warning)];
 }
 
@@ -91,7 +92,7 @@ async function transmit(
   { request, route, backend }: Attempt,
   outgoing: Outgoing,
   hold: RelayOptions['hold'],
-  { outlivesClient, onHead, onRelay }: ForwardOptions,
+  { outlivesClient, onHead, divert, onRelay }: ForwardOptions,
 ): Promise<Reply | Streamed> {
   const { exchange } = request;
   const { connection } = exchange;
@@ -104,7 +105,9 @@ async function transmit(
   }
 
   const onSent = () => void (request.sentAt = performance.now());
-  const relay = new Relay(exchange, { hold, extraHeaders: routeHeaders(route), outlivesClient, onHead, onSent });
+  const onOver = shares ? () => connection.sharing-- : undefined;
+  const extraHeaders = routeHeaders(route);
+  const relay = new Relay(exchange, { hold, extraHeaders, outlivesClient, onHead, divert, onSent, onOver });
   onRelay?.(relay);
   if (shares) connection.sharing++;
   const slot = request.isRead ? upstream.waitingReads.add(relay) : undefined;
@@ -116,11 +119,9 @@ async function transmit(
     relay.onError(error as Error);
   }
 
-  let streaming = false;
   try {
     const answer = await relay.result;
     upstream.lastAnswerAt = performance.now();
-    streaming = 'relay' in answer;
     return answer;
   } catch (error) {
     // The apiserver closes an HTTP/2 connection after an anonymous request or a 401, so the next would fare no better.
@@ -128,8 +129,6 @@ async function transmit(
     throw error;
   } finally {
     if (slot !== undefined) upstream.waitingReads.delete(slot);
-    if (shares && streaming && !exchange.closed) exchange.onClose(() => connection.sharing--);
-    else if (shares) connection.sharing--;
   }
 }
 

@@ -1,5 +1,4 @@
 import type { Readable } from 'node:stream';
-import type { Credentials } from '../credentials/credentials.ts';
 import { firstHeader } from '../http/headers.ts';
 import {
   EXPECT_HEADER,
@@ -10,19 +9,17 @@ import {
   SIDECAR_USER,
 } from '../http/protocol.ts';
 import type { Reply } from '../http/reply.ts';
-import { identify } from '../identity/identify.ts';
 import { isLongRunning } from '../kube/request-info.ts';
 import { Refusal, refusalReply } from '../kube/status.ts';
-import { isAlwaysLocal } from '../routing/route.ts';
+import { isAlwaysLocal, refusalFor } from '../routing/route.ts';
 import { RequestBody, type BodyBudget } from './body.ts';
 import { Dispatcher, type DispatcherOptions } from './dispatcher.ts';
 import type { Exchange } from '../server/exchange.ts';
 import type { Streamed } from './relay.ts';
-import { inspect, type ApiRequest } from './request.ts';
+import { inspect, type ApiRequest, type Authentication } from './request.ts';
 import type { InFlight } from './in-flight.ts';
 
-export interface HandlerOptions extends DispatcherOptions {
-  readonly credentials: Pick<Credentials, 'clientCa' | 'frontProxyCa' | 'proxyPair'>;
+export interface HandlerOptions extends DispatcherOptions, Authentication {
   readonly inFlight: InFlight;
 }
 
@@ -48,7 +45,7 @@ export class Handler {
 
   /** Never rejects. */
   async handle(exchange: Exchange): Promise<void> {
-    const { credentials, rules, inFlight } = this.#options;
+    const { inFlight } = this.#options;
     let request: ApiRequest | undefined;
     let answer: Reply | Streamed;
     let refusal: Refusal | undefined;
@@ -56,17 +53,12 @@ export class Handler {
     try {
       // A peer that starts at the same time needs this sidecar's answers for its own first sync.
       if (this.startingUp && firstHeader(exchange.headers, HOP_HEADER) !== 'true') await this.startingUp;
-      const trust = {
-        clientCa: credentials.clientCa.current,
-        frontProxyCa: credentials.frontProxyCa.current,
-        rules: rules.current,
-        proxyLeaf: credentials.proxyPair.current.leaf,
-      };
-      request = inspect(exchange, identify(exchange, exchange.connection.certificate, trust));
+      request = inspect(exchange, this.#options);
       if (exchange.body) await this.#prefetchBody(request, exchange.body);
       answer = await (this.#answerItself(request) ?? this.#dispatcher.dispatch(request));
     } catch (error) {
       refusal = this.#asRefusal(error, exchange);
+      if (request) refusal = refusalFor(request, refusal);
       answer = refusalReply(refusal);
     }
     inFlight.requests--;

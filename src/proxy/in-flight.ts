@@ -1,6 +1,8 @@
 import { sleep } from '../runtime/wait.ts';
 import type { Exchange } from '../server/exchange.ts';
-import type { Relay } from './relay.ts';
+import type { Streamed } from './relay.ts';
+
+type Relay = Streamed['relay'];
 
 /** The least number of watches ended per second. The apiserver's. */
 const MIN_WATCH_RATE = 200;

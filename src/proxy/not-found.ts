@@ -14,8 +14,10 @@ export function isDoubtful(reply: Reply, { request: { info, document } }: Attemp
   return statusDetailsName(reply) === '';
 }
 
-/** Whether a doubtful 404 stands. If not, another server has the resource. Throws a Refusal if that can't be known yet. */
+/** Whether a doubtful 404 stands. If not, another server may have the resource. Throws a Refusal if that can't be known yet. */
 export async function confirmNotFound({ request, route, backend }: Attempt, cluster: Backends): Promise<boolean> {
+  // It may not have loaded its CRDs or installed all its APIs.
+  if (!route.server.healthy) return false;
   // The server may have been replaced by another release since it was read.
   if (route.fromCatalog && !(await backend.discovery.refresh())) return false;
 

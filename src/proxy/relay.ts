@@ -1,5 +1,5 @@
-import type { Duplex } from 'node:stream';
-import { firstHeader, type HeaderList } from '../http/headers.ts';
+import type { Duplex, Writable } from 'node:stream';
+import type { HeaderList } from '../http/headers.ts';
 import type { Reply } from '../http/reply.ts';
 import { noteSpent } from '../runtime/spent-buffers.ts';
 import type { Receiver, Transfer } from '../upstream/transfer.ts';
@@ -10,7 +10,7 @@ import { tunnel } from './tunnel.ts';
 /** A response that has begun to reach the client, and goes on by itself. */
 export interface Streamed {
   readonly status: number;
-  readonly relay: Relay;
+  readonly relay: Pick<Relay, 'endGently'>;
 }
 
 /** The request failed before the client was told anything. */
@@ -34,14 +34,17 @@ export interface RelayOptions {
   readonly extraHeaders: HeaderList;
   /** Whether to wait for the server's answer even though the client has left. */
   readonly outlivesClient?: (() => boolean) | undefined;
+  /** May name another place than the client for the body. Destroying that cancels the request. */
+  readonly divert?: ((status: number, headers: HeaderList) => Writable | undefined) | undefined;
   readonly onSent: () => void;
+  /** The server's connection is no longer needed for it. */
+  readonly onOver?: (() => void) | undefined;
   readonly onHead?: ((status: number) => void) | undefined;
 }
 
 const BRIEF_BYTES = 128 * 1024;
 const BRIEF_MS = 100;
 const WHOLE_BYTES = 64 * 2 ** 20;
-const NEWLINE = 0x0a;
 
 /** Takes one response from a server to a client, with backpressure. */
 export class Relay implements Receiver, WaitingRead {
@@ -56,21 +59,23 @@ export class Relay implements Receiver, WaitingRead {
         bytes: number;
       })
     | undefined;
+  readonly #onOver: (() => void) | undefined;
+  readonly #onExchangeClose = () => this.#onClientGone();
+  #out: Writable;
   #transfer: Transfer | undefined;
   #timer: NodeJS.Timeout | undefined;
   #sent = false;
   #status = 0;
   #over = false;
-  /** Whether ending now would cut a line of JSON in two. Undefined for any other content. */
-  #midLine: boolean | undefined;
-  #endAtLine = false;
 
   constructor(exchange: Exchange, options: RelayOptions) {
     const { promise, resolve, reject } = Promise.withResolvers<Reply | Streamed>();
     this.result = promise;
     this.#exchange = exchange;
     this.#pending = { promise, resolve, reject, options, headers: [], chunks: [], bytes: 0 };
-    exchange.onClose(() => this.#onClientGone());
+    this.#out = exchange.out;
+    this.#onOver = options.onOver;
+    exchange.onClose(this.#onExchangeClose);
   }
 
   attach(transfer: Transfer): void {
@@ -83,10 +88,9 @@ export class Relay implements Receiver, WaitingRead {
     this.onError(error);
   }
 
-  /** Ends a watch as the apiserver does, so that its client resumes it and doesn't list again. */
+  /** For a watch in an encoding that uvip doesn't know. After a clean end its client resumes, and doesn't list again. */
   endGently(): void {
-    this.#endAtLine = true;
-    if (this.#over || this.#midLine) return;
+    if (this.#over) return;
     this.#transfer?.abort();
     this.onEnd();
   }
@@ -101,8 +105,10 @@ export class Relay implements Receiver, WaitingRead {
     if (!pending) return;
     this.#status = status;
     pending.headers = headers;
-    const { hold, onHead } = pending.options;
+    const { hold, onHead, divert, extraHeaders } = pending.options;
     onHead?.(status);
+    const diverted = this.#exchange.closed ? undefined : divert?.(status, headers.concat(extraHeaders));
+    if (diverted) return this.#divert(diverted);
     if (hold === 'whole') return;
     if (this.#exchange.closed) return this.#onClientGone();
     if (status === 404 || status === 503) return;
@@ -121,9 +127,8 @@ export class Relay implements Receiver, WaitingRead {
   }
 
   onEnd(): void {
-    this.#over = true;
-    const pending = this.#settle();
-    if (!pending) return void this.#exchange.out.end();
+    const pending = this.#finish();
+    if (!pending) return void this.#out.end();
     const { headers, chunks } = pending;
     pending.resolve({
       status: this.#status,
@@ -133,8 +138,7 @@ export class Relay implements Receiver, WaitingRead {
   }
 
   onUpgrade(headers: readonly string[], socket: Duplex): void {
-    this.#over = true;
-    const pending = this.#settle();
+    const pending = this.#finish();
     pending?.options.onHead?.(101);
     if (this.#exchange.closed) socket.destroy();
     else tunnel(this.#exchange.connection.socket, socket, headers);
@@ -142,11 +146,10 @@ export class Relay implements Receiver, WaitingRead {
   }
 
   onError(error: Error, refused = false): void {
-    this.#over = true;
-    const pending = this.#settle();
+    const pending = this.#finish();
     if (pending) pending.reject(new TransferFailure(error, this.#sent && !refused));
     // With an error, or HTTP/2 would make the part that was sent look whole.
-    else this.#exchange.out.destroy(error);
+    else this.#out.destroy(error);
   }
 
   #onClientGone(): void {
@@ -162,7 +165,6 @@ export class Relay implements Receiver, WaitingRead {
     if (!pending) return true;
     const { headers, chunks, options } = pending;
     const exchange = this.#exchange;
-    if (firstHeader(headers, 'content-type')?.startsWith('application/json')) this.#midLine = false;
     try {
       exchange.start(this.#status, headers.concat(options.extraHeaders));
     } catch (error) {
@@ -173,14 +175,27 @@ export class Relay implements Receiver, WaitingRead {
     return chunks.length === 0 || this.#write(Buffer.concat(chunks));
   }
 
+  #divert(out: Writable): void {
+    this.#out = out;
+    out.on('drain', () => this.#transfer?.resume()).on('close', this.#onExchangeClose);
+    // A watch's exchange sees many relays, and must not keep those that are over.
+    this.#exchange.offClose(this.#onExchangeClose);
+    this.#settle()?.resolve({ status: this.#status, relay: this });
+  }
+
   #write(chunk: Buffer): boolean {
-    const { out } = this.#exchange;
+    const out = this.#out;
     // A response that can have no body, such as one to HEAD, is ended along with its head.
     const room = out.writableEnded || out.write(chunk);
     noteSpent(chunk);
-    if (this.#midLine !== undefined) this.#midLine = chunk[chunk.length - 1] !== NEWLINE;
-    if (this.#endAtLine) this.endGently();
     return room;
+  }
+
+  #finish() {
+    if (!this.#over) this.#onOver?.();
+    this.#over = true;
+    if (this.#pending?.options.divert) this.#exchange.offClose(this.#onExchangeClose);
+    return this.#settle();
   }
 
   #settle() {

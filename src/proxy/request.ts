@@ -1,7 +1,9 @@
 import { asksForOwnView, discoveryDocument, type DiscoveryDocument } from '../discovery/paths.ts';
+import type { Credentials } from '../credentials/credentials.ts';
 import { firstHeader } from '../http/headers.ts';
 import { HOP_HEADER, OLD_HOP_HEADER } from '../http/protocol.ts';
-import { needsVouching, type Identity } from '../identity/identify.ts';
+import type { HeaderRulesSource } from '../identity/header-rules.ts';
+import { identify, needsVouching, type Identity } from '../identity/identify.ts';
 import { classify } from '../kube/request-info.ts';
 import { Refusal } from '../kube/status.ts';
 import type { RouteRequest, Route } from '../routing/route.ts';
@@ -26,11 +28,25 @@ export interface ApiRequest extends RouteRequest {
   sentAt: number | undefined;
 }
 
+/** What it takes to tell who a request is from. */
+export interface Authentication {
+  readonly credentials: Pick<Credentials, 'clientCa' | 'frontProxyCa' | 'proxyPair'>;
+  readonly rules: Pick<HeaderRulesSource, 'current'>;
+}
+
+/** Both exit unless `/healthz` passes within 10 s of their start, by when they may hold the leader Lease. */
+const CONTROLLER_MANAGER = /^(?:kube|cloud)-controller-manager\//;
 const TARGET = /^\/[!-~\x80-\xff]*$/;
 const BROKEN_ESCAPE = /^[^?]*%(?![0-9a-f]{2})/i;
 
-/** Throws a Refusal if the request makes no sense. */
-export function inspect(exchange: Exchange, identity: Identity): ApiRequest {
+/** Throws a Refusal if its identity can't be passed on, or it makes no sense. */
+export function inspect(exchange: Exchange, { credentials, rules }: Authentication): ApiRequest {
+  const identity = identify(exchange, exchange.connection.certificate, {
+    clientCa: credentials.clientCa.current,
+    frontProxyCa: credentials.frontProxyCa.current,
+    rules: rules.current,
+    proxyLeaf: credentials.proxyPair.current.leaf,
+  });
   const { method, target, headers, upgrade } = exchange;
   if (!TARGET.test(target) || method === 'CONNECT') {
     throw new Refusal(400, 'bad-request', "the request's target must be a path, without spaces or control characters");
@@ -60,6 +76,7 @@ export function inspect(exchange: Exchange, identity: Identity): ApiRequest {
     client: clientVersion(stated, userAgent),
     ownView: document !== undefined && asksForOwnView(firstHeader(headers, 'accept')),
     vouched: needsVouching(identity),
+    waitsForApi: info.path === '/healthz' && CONTROLLER_MANAGER.test(userAgent ?? ''),
     body: undefined,
     avoidsHttp2: false,
     route: undefined,

@@ -14,6 +14,8 @@ export interface RouteRequest {
   readonly ownView: boolean;
   /** Its identity travels in headers, so the server must accept uvip as a front proxy. */
   readonly vouched: boolean;
+  /** It is a controller manager's wait at its start, which asks whether there is an API at all. */
+  readonly waitsForApi: boolean;
 }
 
 export interface RouteOptions {
@@ -35,6 +37,7 @@ export const REASONS = {
   'client-version': 'the local apiserver is older than the client',
   'local-unhealthy': "the local apiserver isn't healthy",
   'none-compatible': 'every healthy apiserver that serves it is older than the client, so the newest answers',
+  'none-ready': "no apiserver that serves it is ready, so one that isn't answers",
   'update-newest': 'updates of built-in resources go to the newest apiserver',
 } as const;
 
@@ -43,7 +46,7 @@ export interface Route {
   readonly reason: keyof typeof REASONS;
   /** The server was chosen because its catalog has the resource. */
   readonly fromCatalog: boolean;
-  readonly warning?: string;
+  readonly warning?: string | undefined;
 }
 
 const LOCAL_PATH = /^\/(?:livez|readyz|healthz|metrics|debug|logs|statusz|flagz|configz)(?:\/|$)/;
@@ -61,16 +64,22 @@ export function unavailable(reason: 'no-healthy-server' | 'not-synced'): Refusal
   return new Refusal(503, reason, message);
 }
 
+/** client-go opens a watch again after a 429, but after a 503 it lists everything again. */
+export function refusalFor({ info, hopped }: Pick<RouteRequest, 'info' | 'hopped'>, refusal: Refusal): Refusal {
+  // A 503 tells the sidecar that made the hop to try another server.
+  if (refusal.status !== 503 || info.verb !== 'watch' || hopped) return refusal;
+  return new Refusal(429, refusal.reason, refusal.message);
+}
+
 /** Throws a Refusal if no server can take the request. */
 export function route(view: View, request: RouteRequest, options: RouteOptions): Route {
   const { info, client } = request;
   const { local } = view;
-  const willing = (server: Server) =>
-    (server.acceptsFrontProxy || !request.vouched) && !options.failed?.includes(server.id);
+  const willing = (server: Server) => acceptsCaller(server, request) && !options.failed?.includes(server.id);
   const usable = (server: Server) => server.healthy && willing(server);
 
   // These tell whether the apiserver is ready, so it needn't be. But to one that isn't running they would only hang.
-  if (isAlwaysLocal(info)) {
+  if (isAlwaysLocal(info) && !(request.waitsForApi && !request.hopped && !usable(local))) {
     if (!willing(local) || !local.running) throw unavailable('no-healthy-server');
     return { server: local, reason: 'always-local', fromCatalog: false };
   }
@@ -83,7 +92,9 @@ export function route(view: View, request: RouteRequest, options: RouteOptions):
 
   if (request.hopped || request.ownView) {
     // For discovery, the sidecar that made the hop knows what the others serve.
-    if (!usable(local) || (info.isResource && !localServes)) throw unavailable('no-healthy-server');
+    const serving = info.isResource ? servers : view.servers;
+    const able = local.healthy ? serving : lastResorts(view, serving);
+    if (!willing(local) || !able.includes(local)) throw unavailable('no-healthy-server');
     return { server: local, reason: request.hopped ? 'hopped' : 'always-local', fromCatalog };
   }
 
@@ -94,7 +105,12 @@ export function route(view: View, request: RouteRequest, options: RouteOptions):
   if (localFits && !toNewest && suits(local, client)) return { server: local, reason: 'local', fromCatalog };
 
   const candidates = servers.filter(usable);
-  if (candidates.length === 0) throw unavailable('no-healthy-server');
+  if (candidates.length === 0) {
+    const unready = lastResorts(view, servers).filter(willing);
+    if (unready.length === 0) throw unavailable('no-healthy-server');
+    const server = unready.includes(local) ? local : pick(unready, 'newest', options.turn);
+    return { server, reason: 'none-ready', fromCatalog, warning: suits(server, client) ? undefined : tooOld(client) };
+  }
   const compatible = candidates.filter((server) => suits(server, client));
   if (compatible.length === 0) {
     const server = pick(candidates, 'newest', options.turn);
@@ -105,6 +121,16 @@ export function route(view: View, request: RouteRequest, options: RouteOptions):
   if (toNewest && localFits) return { server, reason: 'update-newest', fromCatalog };
   if (localFits) return { server, reason: 'client-version', fromCatalog };
   return { server, reason: localServes ? 'local-unhealthy' : 'peer-only', fromCatalog };
+}
+
+/** Every server that `route` may send a read of a resource to, as things stand. */
+export function eligibleServers(view: View, request: RouteRequest): Server[] {
+  const { servers } = whoServes(view, request.info);
+  const willing = (server: Server) => acceptsCaller(server, request);
+  const healthy = servers.filter((server) => server.healthy && willing(server));
+  const candidates = healthy.length > 0 ? healthy : lastResorts(view, servers).filter(willing);
+  const compatible = candidates.filter((server) => suits(server, request.client));
+  return compatible.length > 0 ? compatible : atVersion(candidates, 'newest');
 }
 
 /** The live and remembered servers, healthy or not, to which a resource request could go. */
@@ -124,19 +150,32 @@ export function whoServes(
   return { servers: parents.length > 0 ? parents : view.servers, kind: 'unknown' };
 }
 
+/** One that has never been ready has no catalog, and may serve anything. Its 404 is never passed on. */
+function lastResorts(view: View, serving: readonly Server[]): Server[] {
+  return view.servers.filter((server) => server.lastResort && (serving.includes(server) || !server.catalog));
+}
+
+function acceptsCaller({ acceptsFrontProxy }: Server, { vouched }: RouteRequest): boolean {
+  return acceptsFrontProxy || !vouched;
+}
+
 function versionOf(server: Server): Version {
   return server.catalog?.version ?? UNKNOWN_VERSION;
 }
 
-function suits(server: Server, client: Version | undefined): boolean {
+export function suits(server: Server, client: Version | undefined): boolean {
   return client === undefined || compareVersions(versionOf(server), client) >= 0;
+}
+
+function atVersion(servers: readonly Server[], end: 'oldest' | 'newest'): Server[] {
+  const sorted = servers.map(versionOf).sort(compareVersions);
+  const version = sorted.at(end === 'oldest' ? 0 : -1) ?? UNKNOWN_VERSION;
+  return servers.filter((server) => compareVersions(versionOf(server), version) === 0);
 }
 
 /** The local server wins a tie. */
 function pick(servers: readonly Server[], end: 'oldest' | 'newest', turn: number): Server {
-  const sorted = servers.map(versionOf).sort(compareVersions);
-  const version = sorted.at(end === 'oldest' ? 0 : -1) ?? UNKNOWN_VERSION;
-  const equals = servers.filter((server) => compareVersions(versionOf(server), version) === 0);
+  const equals = atVersion(servers, end);
   return equals.find((server) => server.local) ?? (equals[turn % equals.length] as Server);
 }
 

@@ -38,12 +38,19 @@ export interface Server {
   readonly running: boolean;
   /** It is ready and synced, and may be given traffic. Never true without a sidecar. */
   readonly healthy: boolean;
+  /** It answers but isn't ready, so it gets only what no healthy server can take. */
+  readonly lastResort: boolean;
   /** It has been shown to accept the identity headers that uvip sends with its front-proxy pair. */
   readonly acceptsFrontProxy: boolean;
   /** Undefined until it, or its sidecar's Lease, has been read. */
   readonly catalog: Catalog | undefined;
   /** For a server without a catalog, the resources that StorageVersion objects say it serves, by `resourceKey`. */
   readonly storedKeys: ReadonlySet<string>;
+}
+
+/** Whether it can be sent anything at all. */
+export function isUsable({ healthy, lastResort }: Pick<Server, 'healthy' | 'lastResort'>): boolean {
+  return healthy || lastResort;
 }
 
 /** What a request knows about the control plane. It never changes: watchers build the next one. */

@@ -20,6 +20,7 @@ export interface Exchange {
   /** The client has left, or the response is over. */
   readonly closed: boolean;
   onClose(listener: () => void): void;
+  offClose(listener: () => void): void;
   /** Sends the head at once. */
   start(status: number, headers: HeaderList): void;
   reply(reply: Reply): void;

@@ -17,7 +17,7 @@ export class Http1Exchange implements Exchange {
   readonly body: IncomingMessage | undefined;
   readonly upgrade: string | undefined;
   readonly out: ServerResponse;
-  readonly #listeners: (() => void)[] = [];
+  #listeners: (() => void)[] = [];
   #closed = false;
 
   constructor(connection: Connection, request: IncomingMessage, response: ServerResponse, upgrade?: string) {
@@ -51,6 +51,10 @@ export class Http1Exchange implements Exchange {
 
   onClose(listener: () => void): void {
     this.#listeners.push(listener);
+  }
+
+  offClose(listener: () => void): void {
+    this.#listeners = this.#listeners.filter((other) => other !== listener);
   }
 
   start(status: number, headers: HeaderList): void {

@@ -15,7 +15,7 @@ export class Http2Exchange implements Exchange {
   readonly body: ServerHttp2Stream | undefined;
   readonly upgrade = undefined;
   readonly out: ServerHttp2Stream;
-  readonly #listeners: (() => void)[] = [];
+  #listeners: (() => void)[] = [];
 
   constructor(connection: Connection, stream: ServerHttp2Stream, fields: IncomingHttpHeaders, raw: readonly string[]) {
     this.connection = connection;
@@ -45,6 +45,10 @@ export class Http2Exchange implements Exchange {
 
   onClose(listener: () => void): void {
     this.#listeners.push(listener);
+  }
+
+  offClose(listener: () => void): void {
+    this.#listeners = this.#listeners.filter((other) => other !== listener);
   }
 
   start(status: number, headers: HeaderList): void {

@@ -13,6 +13,7 @@ export interface SidecarState {
   storageVersionApi(): boolean;
   connections(): number;
   inFlight(): Record<'request' | 'watch' | 'stream', number>;
+  watchesByRoute(): Record<'local' | 'peer' | 'none', number>;
   discoveryMerges(): number;
 }
 
@@ -56,6 +57,13 @@ export function registerStateMetrics(registry: Registry, state: SidecarState): v
   single('uvip_connections', 'Open client connections.', () => state.connections());
   gauge('uvip_requests_in_flight', 'Open requests, watches, and other streams such as exec and logs.', ['kind'], () =>
     Object.entries(state.inFlight()).map(([kind, count]) => [{ kind }, count]),
+  );
+
+  gauge(
+    'uvip_watches',
+    'Watches that this sidecar resumes, by where they are: local, peer, or none while they wait.',
+    ['route'],
+    () => Object.entries(state.watchesByRoute()).map(([route, count]) => [{ route }, count]),
   );
 
   gauge(

@@ -16,11 +16,13 @@ import { resourceKey } from '../../src/kube/api-discovery.ts';
 import { Handler } from '../../src/proxy/handler.ts';
 import { Listener, type ListenerOptions } from '../../src/server/listener.ts';
 import { InFlight } from '../../src/proxy/in-flight.ts';
+import { WatchManager } from '../../src/proxy/watch/manager.ts';
+import { WatchMetrics } from '../../src/telemetry/watch-metrics.ts';
 import { RequestMetrics } from '../../src/telemetry/request-metrics.ts';
 import { Upstream } from '../../src/upstream/upstream.ts';
 
 export const PODS = '/api/v1/namespaces/x/pods';
-export const WATCH = `${PODS}?watch=1`;
+export const WATCH = `${PODS}?watch=1&allowWatchBookmarks=true`;
 /** The client's protocol, and what else makes uvip choose its own. */
 export const ROUTES = ['HTTP/1.1', 'HTTP/2', 'busy HTTP/2'] as const;
 export type Route = (typeof ROUTES)[number];
@@ -36,6 +38,7 @@ const proxyPair = await frontProxyCa.issue({ user: 'front-proxy' });
 
 const pem = (text: string) => ({ text, source: 'test' });
 const parsed = ({ cert, key }: KeyPair) => parseKeyPair(pem(cert), pem(key));
+const authorities = parseCertificates(pem(ca.cert));
 
 export function until<T>(what: string, check: () => T | Promise<T>) {
   return eventually(what, check, { timeout: 30_000, interval: 5 });
@@ -80,24 +83,60 @@ async function startServer() {
   return Object.assign(state, { server, sockets, held, port: (server.address() as AddressInfo).port });
 }
 
-/** One healthy local apiserver that serves pods. */
-function clusterOf(upstream: Upstream) {
-  const keys = new Set([resourceKey('', 'v1', 'pods')]);
-  const catalog = { version: { major: 1, minor: 34 }, gitVersion: 'v1.34.0', keys, groups: [] };
-  const local = { id: 'a', local: true, running: true, healthy: true, acceptsFrontProxy: true, catalog };
-  const view = { synced: true, complete: true, local, servers: [local], sharedKeys: new Set() };
-  const backend = { upstream, frontProxy: { current: { takesUid: true } }, health: { probeNow() {} } };
-  return { view: () => view, backend: () => backend };
-}
-
-export async function startRig(t: Test, overrides: Partial<ListenerOptions> = {}) {
+/** A healthy server that has run for ever and serves pods, with a backend whose health the test decides. */
+async function startMember(id: string, minor: number) {
   const apiserver = await startServer();
-  const authorities = parseCertificates(pem(ca.cert));
   const upstream = new Upstream(
     { address: { host: HOST, port: apiserver.port }, serverName: HOST, authorities },
     { own: undefined, proxy: parsed(proxyPair) },
     { onConnectError() {}, onHangUp() {} },
   );
+  const keys = new Set([resourceKey('', 'v1', 'pods')]);
+  const catalog = { version: { major: 1, minor }, gitVersion: `v1.${minor}.0`, keys, groups: [] };
+  const server = { id, local: id === 'a', running: true, healthy: true, acceptsFrontProxy: true, catalog };
+  const health = {
+    instance: 'first',
+    runningSince: -Infinity,
+    ready: true,
+    probeNow() {},
+    isStillReady: async () => health.ready,
+  };
+  return { apiserver, upstream, server, health, frontProxy: { current: { takesUid: true } } };
+}
+
+/** The first member is the local one. `change` makes the next view. */
+function clusterOf(members, onChange) {
+  const build = () => {
+    const servers = members.map(({ server }) => server);
+    return {
+      synced: true,
+      complete: true,
+      local: servers[0],
+      servers,
+      sharedKeys: new Set(['example.com/v1/widgets']),
+    };
+  };
+  let view = build();
+  return {
+    view: () => view,
+    backend: ({ id }) => members.find(({ server }) => server.id === id),
+    change(member, changes) {
+      member.server = { ...member.server, ...changes };
+      view = build();
+      onChange();
+    },
+  };
+}
+
+interface RigOptions extends Partial<ListenerOptions> {
+  /** The minor version of each peer. */
+  peers?: number[];
+  watches?: { resume?: boolean; waitMs?: number };
+}
+
+export async function startRig(t: Test, { peers = [], watches: watchOptions, ...overrides }: RigOptions = {}) {
+  const members = await Promise.all([34, ...peers].map((minor, i) => startMember('abcd'[i], minor)));
+  const [{ apiserver, upstream }] = members;
   const credentials: any = {
     serving: { current: parsed(serving) },
     sni: { current: [] },
@@ -111,10 +150,17 @@ export async function startRig(t: Test, overrides: Partial<ListenerOptions> = {}
   const registry = new Registry();
   const inFlight = new InFlight();
   const gate: any = { admit: () => ({ release() {} }) };
+  const cluster: any = clusterOf(members, () => watches.viewChanged());
+  const rules: any = { current: headerRules(NO_FLAGS, { ...NO_FLAGS, username: ['x-remote-user'] }) };
+  const metrics = new WatchMetrics(registry);
+  const watches = new WatchManager({ cluster, credentials, rules, metrics, log, resume: true, ...watchOptions });
+  const stop = new AbortController();
+  const running = watches.run(stop.signal);
   const handler = new Handler({
     credentials,
-    cluster: clusterOf(upstream) as any,
-    rules: { current: headerRules(NO_FLAGS, { ...NO_FLAGS, username: ['x-remote-user'] }) } as any,
+    cluster,
+    rules,
+    watches,
     gate,
     discovery: { needsMerge: () => false } as any,
     inFlight,
@@ -191,20 +237,30 @@ export async function startRig(t: Test, overrides: Partial<ListenerOptions> = {}
         listener.connections.sweep(performance.now());
         return open() === 0;
       });
-      upstream.close();
-      await until('no connection to the apiserver to be left', () => apiserver.sockets.size === 0);
+      for (const member of members) member.upstream.close();
+      await until('no upstream connection to be left', () =>
+        members.every((each) => each.apiserver.sockets.size === 0),
+      );
       const failure = logs.find(({ level }) => level >= 50);
       if (failure) throw new Error(`uvip logged an error: ${JSON.stringify(failure)}`);
     } finally {
       listener.close();
       listener.destroy();
-      apiserver.server.close();
-      for (const socket of apiserver.sockets) socket.destroy();
+      for (const member of members) {
+        member.apiserver.server.close();
+        for (const socket of member.apiserver.sockets) socket.destroy();
+      }
+      stop.abort();
+      await running;
     }
   });
   return {
     apiserver,
     upstream,
+    members,
+    cluster,
+    credentials,
+    watches,
     gate,
     handler,
     listener,

@@ -4,14 +4,12 @@ import t from 'tap';
 import { onEveryRoute, PODS, startRig, until, WATCH } from './rig.ts';
 
 onEveryRoute(t, 'a watch is ended between two events', async (t, { apiserver, inFlight }, client) => {
-  let out: any;
   apiserver.serve = (_request, response) =>
-    (out = response).writeHead(200, { 'content-type': 'application/json' }).write('{}\n{');
+    response.writeHead(200, { 'content-type': 'application/json' }).write('{}\n{');
   const { stream } = await client.open(WATCH);
   await once(stream, 'readable');
   const drained = inFlight.drain(0, 0);
-  out.write('}\n');
-  t.equal(await text(stream), '{}\n{}\n');
+  t.equal(await text(stream), '{}\n');
   await drained;
 });
 

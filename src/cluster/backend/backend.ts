@@ -72,14 +72,16 @@ export class Backend {
       onChange: (state) => this.#onHealthChange(state),
     });
     const isReady = () => this.health.state === 'ready';
-    this.discovery = new DiscoveryPoller({ client: this.client, canRead: isReady, log, onChange });
+    // A peer's sidecar doesn't say why it isn't ready, and half of a starting server's discovery would cause false 404s.
+    const canRead = () => (address ? isReady() : this.health.started);
+    this.discovery = new DiscoveryPoller({ client: this.client, canRead, log, onChange });
     this.frontProxy = new FrontProxyCheck({
       ...options,
       upstream,
       clientOn: (link) => createClient(() => this.#endpoint(link)),
       inOutage: () => !isReady(),
-      // The local apiserver's health endpoints are served even when it isn't ready.
-      canAsk: () => (address ? isReady() : this.health.running),
+      // An unready peer's sidecar may refuse the review, and the fallback proves less than an earlier result did.
+      canAsk: () => isReady() || (this.health.running && !(address && this.frontProxy.current)),
     });
   }
 
@@ -89,10 +91,17 @@ export class Backend {
     return health.state === 'ready' && (this.address ? discovery.synced : discovery.tried) && frontProxy.tried;
   }
 
+  /** It isn't ready, but may be given what no healthy server can take. A starting peer refuses that by itself. */
+  get lastResort(): boolean {
+    const { health, discovery, frontProxy } = this;
+    return health.lastinglyUnready && frontProxy.tried && (discovery.tried || !!this.address || !health.started);
+  }
+
   /** Each check that can run has come to a first result, good or bad. */
   get tried(): boolean {
     const { health, discovery, frontProxy } = this;
-    return health.state === 'ready' ? discovery.tried && frontProxy.tried : health.state !== undefined;
+    const readable = this.address ? health.state === 'ready' : health.started;
+    return readable ? discovery.tried && frontProxy.tried : health.state !== undefined;
   }
 
   /** uvip's own calls are bound to fail, and the log says why. */
@@ -135,6 +144,8 @@ export class Backend {
       this.discovery.reset();
       this.frontProxy.reset();
     } else {
+      // A review that failed during its start must not count as the first try, or certificate users would be refused.
+      if (state === 'ready' && !this.discovery.tried) this.frontProxy.reset();
       this.discovery.invalidate();
       this.frontProxy.recheck();
     }

@@ -22,6 +22,8 @@ const SHORTEST_GAP_MS = 50;
 const TIMEOUTS_BEFORE_CUT = 3;
 /** A starting apiserver forbids `/readyz` until it has loaded RBAC. One that does so for longer just has strict RBAC. */
 const FORBIDDEN_AT_START_MS = 15_000;
+/** A start that lasts this long is stuck, as behind a dead webhook, and the operator needs the server to mend that. */
+const STUCK_AFTER_MS = 30_000;
 
 /** Judges whether one server is ready, from `/readyz` and from what happens to its connections. */
 export class HealthCheck {
@@ -31,10 +33,16 @@ export class HealthCheck {
   instance: string | undefined;
   /** The server answers 401 to uvip's own credentials. */
   unauthorized = false;
+  /** When this process first answered. One that ran before uvip did counts as having run for ever. */
+  runningSince = -Infinity;
+  /** This process has got through its start, so its RBAC and its discovery are whole, even if it isn't ready now. */
+  started = false;
 
   readonly #options: Options;
   readonly #log: HealthLog;
   readonly #waker = new Waker();
+  #nextProbe = Promise.withResolvers<boolean>();
+  #unreadySince = Infinity;
   #timeouts = 0;
   #lastProbeFailed = false;
   #forbiddenSince: number | undefined;
@@ -50,18 +58,34 @@ export class HealthCheck {
     return this.state === 'ready' || this.state === 'unready';
   }
 
+  /** It isn't ready, and waiting won't soon help. In an ordinary start it would give false 403s and half of discovery. */
+  get lastinglyUnready(): boolean {
+    return this.state === 'unready' && (this.started || performance.now() - this.#unreadySince > STUCK_AFTER_MS);
+  }
+
   async run(signal: AbortSignal): Promise<void> {
     const { local, probe } = this.#options;
     while (!signal.aborted) {
       const started = performance.now();
+      const thisProbe = this.#nextProbe;
+      this.#nextProbe = Promise.withResolvers();
       await probe(signal).then(
         (answer) => this.#onAnswer(answer),
         (error: unknown) => signal.aborted || this.#onNoAnswer(error, started),
       );
+      thisProbe.resolve(this.state === 'ready' && !this.#lastProbeFailed);
       await sleep(SHORTEST_GAP_MS, signal);
       const kind = local ? 'local' : 'peer';
       await this.#waker.sleep(PROBE_INTERVAL_MS[this.state === 'ready' ? kind : 'notReady'], signal);
     }
+    this.#nextProbe.resolve(false);
+  }
+
+  /** Whether a probe that begins after this call finds the same process, and ready. */
+  async isStillReady(instance: string | undefined): Promise<boolean> {
+    if (this.state !== 'ready') return false;
+    this.probeNow();
+    return (await this.#nextProbe.promise) && this.instance === instance;
   }
 
   probeNow(): void {
@@ -124,9 +148,14 @@ export class HealthCheck {
     const state = result.state === 'forbidden' ? (strict ? 'ready' : 'unready') : result.state;
     if (state === 'ready') this.#log.healthy();
     else if (result.state !== 'ready') this.#log.unhealthy(result.cause, now);
-    if (state === this.state) return;
+    const started =
+      state === 'ready' || (result.state !== 'ready' && state === 'unready' && (this.started || !result.starting));
+    if (state === this.state && started === this.started) return;
 
+    if (this.state === 'down') this.runningSince = now;
+    if (state !== this.state) this.#unreadySince = now;
     this.state = state;
+    this.started = started;
     if (state === 'down') this.instance = this.#options.local ? randomUUID() : undefined;
     this.#options.onChange(state);
   }

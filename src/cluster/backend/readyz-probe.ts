@@ -7,8 +7,8 @@ export const PROBE_TIMEOUT_MS = 5000;
 
 export type Readiness =
   | { readonly state: 'ready' }
-  /** `forbidden`: the apiserver answers, but won't tell uvip whether it is ready. */
-  | { readonly state: 'unready' | 'forbidden' | 'down'; readonly cause: string };
+  /** `forbidden`: the apiserver answers, but won't tell uvip whether it is ready. `starting`: its hooks haven't all run. */
+  | { readonly state: 'unready' | 'forbidden' | 'down'; readonly cause: string; readonly starting?: boolean };
 
 export type ReadyzAnswer = Readiness & {
   /** From a peer: changes whenever its sidecar or its apiserver restarts. */
@@ -45,8 +45,14 @@ function judge({ status, headers, body }: Reply, isPeer: boolean): Readiness {
   if (refusal === 'shutting-down') return { state: 'unready', cause: 'its sidecar is shutting down' };
   if (refusal === 'not-ready') return { state: 'unready', cause: "its apiserver isn't ready" };
   if (refusal) return down("its sidecar can't use its apiserver");
-  if (status === 401 || status === 403) return { state: 'forbidden', cause: `/readyz answered ${status}` };
+  if (status === 401 || status === 403)
+    return { state: 'forbidden', cause: `/readyz answered ${status}`, starting: true };
   const failed = [...body.toString('latin1', 0, 16_384).matchAll(/^\[-\](\S+)/gm)].map(([, check]) => check);
-  const starting = failed.some((check) => check?.startsWith('poststarthook/'));
-  return { state: 'unready', cause: `/readyz answered ${status}: ${starting ? 'starting' : failed.join(', ')}` };
+  const inHooks = failed.some((check) => check?.startsWith('poststarthook/'));
+  const starting = inHooks || failed.includes('informer-sync') || failed.includes('autoregister-completion');
+  return {
+    state: 'unready',
+    cause: `/readyz answered ${status}: ${inHooks ? 'starting' : failed.join(', ')}`,
+    starting,
+  };
 }

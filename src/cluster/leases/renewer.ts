@@ -44,6 +44,10 @@ export class LeaseRenewer {
     return performance.now() >= this.#publishBy;
   }
 
+  get storedCatalog(): Catalog | undefined {
+    return this.#stored?.catalog;
+  }
+
   /** This process's, or else the one that an earlier process left. */
   get crdDigest(): string | undefined {
     return this.#crdDigest ?? this.#stored?.crdDigest;

@@ -6,7 +6,7 @@ import * as v from 'valibot';
 import type { RouteOptions } from '../../routing/route.ts';
 import type { Server } from '../../routing/view.ts';
 
-export type PeerStatus = Pick<Server, 'id' | 'hasSidecar' | 'running' | 'healthy' | 'acceptsFrontProxy'>;
+export type PeerStatus = Pick<Server, 'id' | 'hasSidecar' | 'running' | 'healthy' | 'lastResort' | 'acceptsFrontProxy'>;
 
 export interface Report {
   readonly notReadyReason: string | undefined;
@@ -25,6 +25,7 @@ const STORED = v.object({
       hasSidecar: v.boolean(),
       running: v.boolean(),
       healthy: v.boolean(),
+      lastResort: v.optional(v.boolean(), false),
       takesOurWord: v.boolean(),
     }),
   ),
@@ -34,8 +35,8 @@ export function formatReport({ notReadyReason, updateRouting, servers }: Report)
   return JSON.stringify({
     obstacle: notReadyReason,
     updateRouting,
-    servers: servers.map(({ id, hasSidecar, running, healthy, acceptsFrontProxy }) => {
-      return { id, hasSidecar, running, healthy, takesOurWord: acceptsFrontProxy };
+    servers: servers.map(({ id, hasSidecar, running, healthy, lastResort, acceptsFrontProxy }) => {
+      return { id, hasSidecar, running, healthy, lastResort, takesOurWord: acceptsFrontProxy };
     }),
   } satisfies v.InferInput<typeof STORED>);
 }

@@ -109,6 +109,7 @@ export class PeerTracker {
       hasSidecar: peer.hasSidecar(now),
       running: peer.running(now),
       healthy: backend?.healthy ?? false,
+      lastResort: backend?.lastResort ?? false,
       acceptsFrontProxy: backend?.frontProxy.current !== undefined,
       catalog,
     };

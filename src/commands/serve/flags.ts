@@ -87,6 +87,8 @@ export const serveFlags = {
     'How long a peer that is down is remembered. Meanwhile its resources stay in discovery and answer 503.',
   ),
 
+  'resume-watches': toggle(true, 'Carry a watch on through another apiserver when its own stops, dies or freezes.'),
+
   'crd-write-gate': toggle(
     true,
     "Hold writes to a CRD's objects until the apiserver has switched its storage version.",

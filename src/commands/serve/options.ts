@@ -22,6 +22,7 @@ export function sidecarOptions(flags: ServeOptions): SidecarOptions {
       memoryMs: flags['peer-memory'],
       updateRouting: flags['update-routing'],
     },
+    resumeWatches: flags['resume-watches'],
     gate: {
       enabled: flags['crd-write-gate'],
       writeTimeoutMs: flags['crd-write-timeout'],

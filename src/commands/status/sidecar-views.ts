@@ -6,7 +6,7 @@ import { serversFor } from '../../discovery/sources.ts';
 import { classify } from '../../kube/request-info.ts';
 import { Refusal } from '../../kube/status.ts';
 import type { StorageVersion } from '../../kube/storage-version.ts';
-import { route, type Route, type RouteOptions } from '../../routing/route.ts';
+import { refusalFor, route, type Route, type RouteOptions } from '../../routing/route.ts';
 import type { ClientVersion } from '../../routing/version.ts';
 import type { View } from '../../routing/view.ts';
 import type { NodeStatus } from './node-status.ts';
@@ -56,18 +56,20 @@ export function ask({ view, updateRouting }: SidecarView, { method, target, clie
   const info = classify(method, target);
   const document = (method === 'GET' || method === 'HEAD') && !info.isResource ? discoveryDocument(info) : undefined;
   const sources = document && serversFor(document, view);
-  const request = { info, client, hopped: false, ownView: false, vouched: true };
+  const request = { info, client, hopped: false, ownView: false, vouched: true, waitsForApi: false };
   try {
     const routes = view.servers.map((_, turn) => route(view, request, { updateRouting, sources, turn }));
     return [...new Map(routes.map((choice) => [choice.server, choice])).values()];
   } catch (error) {
-    if (error instanceof Refusal) return error;
+    if (error instanceof Refusal) return refusalFor(request, error);
     throw error;
   }
 }
 
 /** The same view once its sidecar has noticed that a server is down. */
 export function without({ view, updateRouting }: SidecarView, id: string): SidecarView {
-  const servers = view.servers.map((server) => (server.id === id ? { ...server, healthy: false } : server));
+  const servers = view.servers.map((server) =>
+    server.id === id ? { ...server, healthy: false, lastResort: false } : server,
+  );
   return { view: { ...view, servers, local: servers.find((server) => server.local) ?? view.local }, updateRouting };
 }

@@ -1,5 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import { Backoff, sleep } from '../../runtime/wait.ts';
+import { isUsable } from '../../routing/view.ts';
 import type { Logger } from '../../runtime/log.ts';
 import { hasReached, readRevision } from '../crd.ts';
 import type { GateTable } from '../gate/table.ts';
@@ -83,7 +84,7 @@ export class Holds {
 
   async #isCaughtUp(name: string): Promise<boolean> {
     const { cluster, gates, log, signal } = this.#options;
-    if (!cluster.view().local.healthy) return false;
+    if (!isUsable(cluster.view().local)) return false;
     try {
       const target = await readRevision(cluster.localClient, name, signal);
       return await gates.until(name, ({ crd }) => (target ? hasReached(crd, target) : !crd), 1000, signal);

@@ -1,4 +1,5 @@
 import { hasStatus } from '../../kube/client.ts';
+import { isUsable } from '../../routing/view.ts';
 import { sleep } from '../../runtime/wait.ts';
 import { isGatedName, readRevision, type Revision } from '../crd.ts';
 import { ListingCheck } from '../sync/discovery-checks.ts';
@@ -75,7 +76,8 @@ export class Participant {
   }
 
   async #drain(name: string, deadline: number): Promise<BarrierResponse['state']> {
-    const drained = (gate: Gate) => gate.drained(this.#localIsHealthy ? performance.now() : Infinity);
+    const drained = (gate: Gate) =>
+      gate.drained(isUsable(this.#options.cluster.view().local) ? performance.now() : Infinity);
     return (await this.#until(name, drained, deadline - performance.now())) ? 'done' : 'waiting';
   }
 

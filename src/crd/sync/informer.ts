@@ -1,6 +1,7 @@
 import type { V1CustomResourceDefinition } from '@kubernetes/client-node';
 import { Informer } from '../../kube/informer.ts';
 import { Waker } from '../../runtime/wait.ts';
+import { isUsable } from '../../routing/view.ts';
 import type { Logger } from '../../runtime/log.ts';
 import { CRDS_PATH, isGatedName, projectCrd, type Crd } from '../crd.ts';
 import type { GateTable } from '../gate/table.ts';
@@ -46,7 +47,7 @@ export class CrdInformer {
   async run(signal: AbortSignal): Promise<void> {
     const { cluster, beforeListing } = this.#options;
     cluster.onViewChange(() => this.#viewChanged());
-    while (!signal.aborted && !(cluster.view().synced && cluster.view().local.healthy)) {
+    while (!signal.aborted && !(cluster.view().synced && isUsable(cluster.view().local))) {
       await this.#waker.sleep(3_600_000, signal);
     }
     await beforeListing(signal);
@@ -63,7 +64,7 @@ export class CrdInformer {
       this.syncedSince = undefined;
       for (const { crd } of gates.known()) gates.update(crd.name, (gate) => gate.close());
     }
-    if (this.#list === 'needed' && cluster.view().local.healthy) {
+    if (this.#list === 'needed' && isUsable(cluster.view().local)) {
       this.#list = 'requested';
       this.#informer.relist();
     }
@@ -90,7 +91,7 @@ export class CrdInformer {
 
   #updateSynced(): void {
     const { cluster, onSynced } = this.#options;
-    if (this.#list !== 'done' || !cluster.view().local.healthy) {
+    if (this.#list !== 'done' || !isUsable(cluster.view().local)) {
       this.syncedSince = undefined;
     } else if (this.syncedSince === undefined) {
       this.syncedSince = performance.now();

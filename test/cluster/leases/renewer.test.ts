@@ -63,9 +63,13 @@ t.test("a write that is refused, or hangs, doesn't keep the apiserver out of use
 
 t.test('the local apiserver starts to get traffic only once it is published', async (t) => {
   const backend: any = { healthy: true, health: { running: true }, frontProxy: {}, discovery: {} };
-  const waiting = describeLocal(SELF, backend, false);
+  const waiting = describeLocal(SELF, backend, { published: false });
   t.notOk(waiting.healthy);
-  const serving = describeLocal(SELF, backend, true, waiting);
+  const serving = describeLocal(SELF, backend, { published: true }, waiting);
   t.ok(serving.healthy);
-  t.strictSame(describeLocal(SELF, backend, false, serving), serving, 'a later catalog takes nothing away');
+  t.strictSame(
+    describeLocal(SELF, backend, { published: false }, serving),
+    serving,
+    'a later catalog takes nothing away',
+  );
 });

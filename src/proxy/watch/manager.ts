@@ -1,0 +1,126 @@
+import pLimit from 'p-limit';
+import { firstHeader, type HeaderList } from '../../http/headers.ts';
+import type { Reply } from '../../http/reply.ts';
+import { sleep, Waker } from '../../runtime/wait.ts';
+import { forward, type Attempt } from '../forward.ts';
+import type { Streamed } from '../relay.ts';
+import type { ApiRequest } from '../request.ts';
+import { CacheWarmer } from './cache-warmer.ts';
+import { isGzipped } from './downstream.ts';
+import { JSON_EVENTS, watchEncoding } from './encodings.ts';
+import { parseWatchQuery, withBookmarks } from './query.ts';
+import { Rebalancer } from './rebalancer.ts';
+import { WatchRelay, type WatchPlan, type WatchRelayOptions } from './relay.ts';
+
+export interface WatchManagerOptions extends Omit<WatchRelayOptions, 'pace' | 'waitMs' | 'onPlaced'> {
+  /** `--resume-watches`. */
+  readonly resume: boolean;
+  readonly waitMs?: number;
+}
+
+/** Long enough for an apiserver to be replaced. After that the client had better hear, and try for itself. */
+const WAIT_MS = 60_000;
+/** Resumes under way at once. The servers' own speed then sets the pace, and other requests get their turns. */
+const CONCURRENT_RESUMES = 32;
+const RECONCILE_MS = 1000;
+const SHORTEST_GAP_MS = 20;
+
+/** Opens watches, and looks after those that this sidecar resumes. */
+export class WatchManager {
+  readonly #options: WatchRelayOptions;
+  readonly #resume: boolean;
+  readonly #resumable = new Set<WatchRelay>();
+  readonly #rebalancer = new Rebalancer(this.#resumable);
+  readonly #warmer: CacheWarmer;
+  readonly #wakers = { rebalancer: new Waker(), warmer: new Waker() };
+
+  constructor({ resume, waitMs = WAIT_MS, ...options }: WatchManagerOptions) {
+    const onPlaced = (watch: WatchRelay) => this.#rebalancer.review(watch);
+    this.#options = { ...options, waitMs, pace: pLimit(CONCURRENT_RESUMES), onPlaced };
+    this.#resume = resume;
+    this.#warmer = new CacheWarmer(this.#options);
+  }
+
+  /** Like `forward`. Any answer but a stream of events is passed on as it is. */
+  async open(attempt: Attempt): Promise<Reply | Streamed> {
+    const plan = this.#plan(attempt.request);
+    let watch: WatchRelay | undefined;
+    const answer = await forward(attempt, {
+      variation: { target: plan.target },
+      divert: (status, headers) => {
+        const encoding = status === 200 && isStream(headers) && watchEncoding(firstHeader(headers, 'content-type'));
+        if (!encoding) return undefined;
+        watch = new WatchRelay(
+          attempt,
+          encoding,
+          { ...plan, isTable: plan.isTable && encoding === JSON_EVENTS },
+          this.#options,
+        );
+        if (plan.resumable) this.#add(watch);
+        return watch.start(headers);
+      },
+    });
+    return watch ? { status: 200, relay: watch } : answer;
+  }
+
+  /** Of the watches that this sidecar resumes. */
+  countByRoute(): Record<'local' | 'peer' | 'none', number> {
+    const counts = { local: 0, peer: 0, none: 0 };
+    for (const { server } of this.#resumable) counts[server ? (server.local ? 'local' : 'peer') : 'none']++;
+    return counts;
+  }
+
+  viewChanged(): void {
+    this.#wakers.rebalancer.wake();
+    this.#wakers.warmer.wake();
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    const { cluster } = this.#options;
+    const repeat = async (waker: Waker, reconcile: () => unknown) => {
+      while (!signal.aborted) {
+        await reconcile();
+        await sleep(SHORTEST_GAP_MS, signal);
+        await waker.sleep(RECONCILE_MS, signal);
+      }
+    };
+    await Promise.all([
+      repeat(this.#wakers.rebalancer, () => this.#rebalancer.reconcile(cluster.view(), performance.now())),
+      repeat(this.#wakers.warmer, () => this.#warmer.reconcile(cluster.view())),
+    ]);
+  }
+
+  #plan({ info, exchange, hopped }: ApiRequest): WatchPlan {
+    const query = parseWatchQuery(info.query);
+    const accept = firstHeader(exchange.headers, 'accept') ?? '';
+    const isTable = accept.includes('as=Table');
+    // After a hop, the sidecar that holds the client's connection resumes it.
+    const resumable = this.#resume && !hopped;
+    // A dropped bookmark may carry a Table's columns, which uvip can move to the next event only in JSON.
+    const addsBookmarks = resumable && !query.bookmarks && !(isTable && accept.includes('application/cbor'));
+    return {
+      query,
+      target: addsBookmarks ? withBookmarks(exchange.target) : exchange.target,
+      isTable,
+      resumable,
+      deadline: performance.now() + (query.timeoutSeconds ?? Infinity) * 1000,
+    };
+  }
+
+  #add(watch: WatchRelay): void {
+    this.#resumable.add(watch);
+    this.#rebalancer.review(watch);
+    if (this.#warmer.add(watch)) this.#wakers.warmer.wake();
+    watch.request.exchange.onClose(() => {
+      this.#resumable.delete(watch);
+      this.#rebalancer.forget(watch);
+      this.#warmer.delete(watch);
+    });
+  }
+}
+
+/** An aggregated API may ignore `watch`, and answer with one document. */
+function isStream(headers: HeaderList): boolean {
+  const readable = isGzipped(headers) || firstHeader(headers, 'content-encoding') === undefined;
+  return readable && firstHeader(headers, 'content-length') === undefined;
+}
