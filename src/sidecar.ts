@@ -2,6 +2,7 @@
 import { once, setMaxListeners } from 'node:events';
 import { Registry } from 'prom-client';
 import { Cluster, type ClusterOptions } from './cluster/cluster.ts';
+import { formatReport } from './cluster/leases/report.ts';
 import type { GateOptions } from './crd/ports.ts';
 import { createWriteGate } from './crd/write-gate.ts';
 import { Credentials, type CredentialFlags } from './credentials/credentials.ts';
@@ -12,6 +13,7 @@ import { Handler } from './proxy/handler.ts';
 import { Listener, type ListenerOptions } from './server/listener.ts';
 import { InFlight } from './proxy/in-flight.ts';
 import { WatchManager } from './proxy/watch/manager.ts';
+import type { UpdateRouting } from './routing/update-routing.ts';
 import { sleep } from './runtime/wait.ts';
 import { createAdminServer } from './telemetry/admin.ts';
 import { createLogger, errorMessage, type Logger } from './runtime/log.ts';
@@ -25,7 +27,8 @@ export interface SidecarOptions {
   readonly adminAddress: HostPort;
   readonly credentials: CredentialFlags;
   readonly requestHeaders: RequestHeaderSettings;
-  readonly cluster: Omit<ClusterOptions, 'credentials' | 'rules' | 'log'>;
+  readonly cluster: Omit<ClusterOptions, 'credentials' | 'rules' | 'report' | 'log'>;
+  readonly updateRouting: UpdateRouting;
   readonly resumeWatches: boolean;
   readonly gate: Omit<GateOptions, 'cluster' | 'log' | 'registry'>;
   readonly listener: Omit<ListenerOptions, 'credentials' | 'log' | 'handle'>;
@@ -81,7 +84,10 @@ function assemble(options: SidecarOptions, log: Logger) {
   const registry = new Registry();
   const credentials = new Credentials(options.credentials);
   const rules = new HeaderRulesSource(options.requestHeaders, log);
-  const cluster = new Cluster({ ...options.cluster, credentials, rules, log });
+  const { updateRouting } = options;
+  const report = () =>
+    formatReport({ notReadyReason: cluster.notReadyReason, updateRouting, servers: cluster.view().servers });
+  const cluster: Cluster = new Cluster({ ...options.cluster, credentials, rules, report, log });
   const gate = createWriteGate({ ...options.gate, cluster, log, registry });
   const discovery = new MergedDiscovery();
   const watches = new WatchManager({
@@ -95,7 +101,6 @@ function assemble(options: SidecarOptions, log: Logger) {
   cluster.onViewChange(() => watches.viewChanged());
   const inFlight = new InFlight();
   const metrics = new RequestMetrics(registry);
-  const { updateRouting } = options.cluster;
   const handler = new Handler({
     credentials,
     cluster,

@@ -3,7 +3,6 @@ import type { HostPort } from '../http/address.ts';
 import { AuthorityCheck } from '../identity/authority-check.ts';
 import type { HeaderRulesSource } from '../identity/header-rules.ts';
 import { createClient, type KubeClient } from '../kube/client.ts';
-import type { RouteOptions } from '../routing/route.ts';
 import { isUsable, type Server, type View } from '../routing/view.ts';
 import { sleep } from '../runtime/wait.ts';
 import { ErrorLogger, type Logger } from '../runtime/log.ts';
@@ -12,7 +11,6 @@ import { apiserverId, type ApiserverIdentity } from './leases/format.ts';
 import { Backend } from './backend/backend.ts';
 import { LeaseRenewer } from './leases/renewer.ts';
 import { PeerTracker, type PeerSummary } from './peers/tracker.ts';
-import { formatReport } from './leases/report.ts';
 import { LeaseSweeper } from './leases/sweeper.ts';
 import { describeLocal } from './local-server.ts';
 import { StorageVersions } from './storage-versions.ts';
@@ -22,7 +20,8 @@ export interface ClusterOptions {
   readonly hostname: string;
   readonly advertised: HostPort;
   readonly memoryMs: number;
-  readonly updateRouting: RouteOptions['updateRouting'];
+  /** What the sidecar's Lease says for `uvip status`. */
+  readonly report: () => string;
   readonly credentials: Credentials;
   readonly rules: HeaderRulesSource;
   readonly log: Logger;
@@ -57,7 +56,7 @@ export class Cluster {
   #running = false;
 
   constructor(options: ClusterOptions) {
-    const { hostname, advertised, memoryMs, updateRouting, log } = options;
+    const { hostname, advertised, memoryMs, report, log } = options;
     this.#options = options;
     this.#id = apiserverId(hostname);
     this.#local = this.#createBackend(this.#id, undefined);
@@ -77,8 +76,6 @@ export class Cluster {
     });
     const onChange = () => this.#update();
     this.#leases = new LeaseInformer(this.#client, log, onChange);
-    const report = () =>
-      formatReport({ notReadyReason: this.notReadyReason, updateRouting, servers: this.#view.servers });
     const self = { id: this.#id, hostname, address: advertised };
     this.#renewer = new LeaseRenewer({ ...self, client: this.#client, report, log, onChange });
     this.#storageVersions = new StorageVersions(this.localClient, log, onChange);

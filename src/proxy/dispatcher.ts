@@ -6,7 +6,8 @@ import { REFUSAL_HEADER } from '../http/protocol.ts';
 import type { Reply } from '../http/reply.ts';
 import type { HeaderRulesSource } from '../identity/header-rules.ts';
 import { Refusal } from '../kube/status.ts';
-import { route, unavailable, type RouteOptions } from '../routing/route.ts';
+import { route, unavailable } from '../routing/route.ts';
+import type { UpdateRouting } from '../routing/update-routing.ts';
 import type { View } from '../routing/view.ts';
 import type { Logger } from '../runtime/log.ts';
 import type { RequestMetrics } from '../telemetry/request-metrics.ts';
@@ -24,7 +25,7 @@ export interface DispatcherOptions {
   readonly gate: Omit<WriteGate, 'run'>;
   readonly discovery: MergedDiscovery;
   readonly watches: Pick<WatchManager, 'open'>;
-  readonly updateRouting: RouteOptions['updateRouting'];
+  readonly updateRouting: UpdateRouting;
   readonly metrics: RequestMetrics;
   readonly log: Logger;
 }
@@ -63,7 +64,9 @@ export class Dispatcher {
 
       const peerRefused = !server.local && answer.status === 503 && firstHeader(answer.headers, REFUSAL_HEADER);
       if (peerRefused) attempt.backend.health.probeNow();
-      if (peerRefused && request.isRead) {
+      // A peer that can't use its apiserver has applied nothing, so a write that uvip still holds can go elsewhere too.
+      const resendable = peerRefused === 'no-healthy-server' && isHeldWhole(request);
+      if (resendable || (peerRefused && request.isRead)) {
         metrics.retried('peer-refused');
       } else if (isDoubtful(answer, attempt) && !(await confirmNotFound(attempt, cluster))) {
         metrics.retried('not-served');
@@ -71,7 +74,7 @@ export class Dispatcher {
         const extra = routeHeaders(attempt.route);
         return extra.length === 0 ? answer : { ...answer, headers: [...answer.headers, ...extra] };
       }
-      if (!canRepeat(request)) throw unavailable('no-healthy-server');
+      if (!resendable && !canRepeat(request)) throw unavailable('no-healthy-server');
       failed.push(server.id);
     }
   }

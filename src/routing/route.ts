@@ -2,6 +2,7 @@
 import { resourceKey } from '../kube/api-discovery.ts';
 import type { RequestInfo } from '../kube/request-info.ts';
 import { Refusal } from '../kube/status.ts';
+import { goesToNewest, type UpdateRouting } from './update-routing.ts';
 import { compareVersions, formatVersion, type ClientVersion, type Version } from './version.ts';
 import type { Server, View } from './view.ts';
 
@@ -19,7 +20,7 @@ export interface RouteRequest {
 }
 
 export interface RouteOptions {
-  readonly updateRouting: 'local' | 'newest';
+  readonly updateRouting: UpdateRouting;
   /** For a discovery document that not every server can answer, those that can. */
   readonly sources?: readonly Server[] | undefined;
   /** The ids of servers that have already failed this request. */
@@ -38,7 +39,7 @@ export const REASONS = {
   'local-unhealthy': "the local apiserver isn't healthy",
   'none-compatible': 'every healthy apiserver that serves it is older than the client, so the newest answers',
   'none-ready': "no apiserver that serves it is ready, so one that isn't answers",
-  'update-newest': 'updates of built-in resources go to the newest apiserver',
+  'update-newest': 'writes to built-in resources go to the newest apiserver, which drops no field',
 } as const;
 
 export interface Route {
@@ -50,6 +51,8 @@ export interface Route {
 }
 
 const LOCAL_PATH = /^\/(?:livez|readyz|healthz|metrics|debug|logs|statusz|flagz|configz)(?:\/|$)/;
+const NEWER_IS_DOWN =
+  'uvip: the newest apiserver is unavailable, so an older one made this write; fields that it does not know may be lost';
 const UNKNOWN_VERSION: Version = { major: 0, minor: 0 };
 
 export function isAlwaysLocal({ isResource, path }: RequestInfo): boolean {
@@ -100,27 +103,26 @@ export function route(view: View, request: RouteRequest, options: RouteOptions):
 
   const localFits = localServes && usable(local);
   if (localFits && kind === 'unknown') return { server: local, reason: 'unknown', fromCatalog };
-  const toNewest =
-    options.updateRouting === 'newest' && fromCatalog && (info.verb === 'update' || info.verb === 'patch');
+  const toNewest = fromCatalog && goesToNewest(options.updateRouting, info);
   if (localFits && !toNewest && suits(local, client)) return { server: local, reason: 'local', fromCatalog };
 
+  const choose = (server: Server, reason: Route['reason']): Route => {
+    const losesFields = toNewest && servers.some((other) => !suits(server, other.catalog?.version));
+    const warning = suits(server, client) ? undefined : tooOld(client);
+    return { server, reason, fromCatalog, warning: warning ?? (losesFields ? NEWER_IS_DOWN : undefined) };
+  };
   const candidates = servers.filter(usable);
   if (candidates.length === 0) {
     const unready = lastResorts(view, servers).filter(willing);
     if (unready.length === 0) throw unavailable('no-healthy-server');
-    const server = unready.includes(local) ? local : pick(unready, 'newest', options.turn);
-    return { server, reason: 'none-ready', fromCatalog, warning: suits(server, client) ? undefined : tooOld(client) };
+    return choose(unready.includes(local) ? local : pick(unready, 'newest', options.turn), 'none-ready');
   }
   const compatible = candidates.filter((server) => suits(server, client));
-  if (compatible.length === 0) {
-    const server = pick(candidates, 'newest', options.turn);
-    return { server, reason: 'none-compatible', fromCatalog, warning: tooOld(client) };
-  }
+  if (compatible.length === 0) return choose(pick(candidates, 'newest', options.turn), 'none-compatible');
   const server = pick(compatible, toNewest ? 'newest' : 'oldest', options.turn);
-  if (server.local) return { server, reason: 'local', fromCatalog };
-  if (toNewest && localFits) return { server, reason: 'update-newest', fromCatalog };
-  if (localFits) return { server, reason: 'client-version', fromCatalog };
-  return { server, reason: localServes ? 'local-unhealthy' : 'peer-only', fromCatalog };
+  if (server.local) return choose(server, 'local');
+  if (localFits) return choose(server, toNewest ? 'update-newest' : 'client-version');
+  return choose(server, localServes ? 'local-unhealthy' : 'peer-only');
 }
 
 /** Every server that `route` may send a read of a resource to, as things stand. */

@@ -40,6 +40,10 @@ export interface Server {
   readonly healthy: boolean;
   /** It answers but isn't ready, so it gets only what no healthy server can take. */
   readonly lastResort: boolean;
+  /** For a remembered peer that isn't running: since when, by this sidecar's wall clock, in milliseconds. */
+  readonly downSince?: number | undefined;
+  /** When it will be forgotten, by the same clock. Infinity if only `uvip forget` can do that. */
+  readonly forgetAt?: number | undefined;
   /** It has been shown to accept the identity headers that uvip sends with its front-proxy pair. */
   readonly acceptsFrontProxy: boolean;
   /** Undefined until it, or its sidecar's Lease, has been read. */

@@ -3,7 +3,8 @@ import t from 'tap';
 import { classify } from '../../src/kube/request-info.ts';
 import { Refusal } from '../../src/kube/status.ts';
 import { isBuiltIn } from '../../src/routing/kubernetes-groups.ts';
-import { route } from '../../src/routing/route.ts';
+import { refusalFor, route } from '../../src/routing/route.ts';
+import { goesToNewest, UPDATE_ROUTINGS } from '../../src/routing/update-routing.ts';
 import { NEW, OLD, server, viewOf } from '../discovery/fixtures.ts';
 
 const PODS = '/api/v1/namespaces/x/pods/p';
@@ -26,7 +27,7 @@ function outcome(servers, path, { method = 'GET', client = 0, stated = false, ..
     const chosen = route(view, need, { updateRouting: 'local', turn: 0, ...rest });
     return `${chosen.server.id} ${chosen.reason}${chosen.warning ? ', warned' : ''}`;
   } catch (error) {
-    if (error instanceof Refusal) return error.status;
+    if (error instanceof Refusal) return refusalFor(need, error).status;
     throw error;
   }
 }
@@ -34,6 +35,8 @@ function outcome(servers, path, { method = 'GET', client = 0, stated = false, ..
 const pair = [local(33), peer('b', 34)];
 const peerDown = [local(33), peer('b', 34, DOWN)];
 const localDown = [local(33, DOWN), peer('b', 34)];
+const UNREADY = { healthy: false, lastResort: true };
+const noneReady = [local(33, UNREADY), peer('b', 34, UNREADY)];
 const bare = { ...peer('b', 34, DOWN), catalog: undefined, storedKeys: new Set(['resource.k8s.io/v1/resourceclaims']) };
 const newest = { method: 'PATCH', updateRouting: 'newest' };
 
@@ -75,11 +78,44 @@ const CASES = [
   ["the server's own discovery", pair, '/apis', { client: 34, ownView: true }, 'local always-local'],
   ['/version follows the client', pair, '/version', { client: 34 }, 'b client-version'],
   ['a path that only starts like /logs', pair, '/logsx', { client: 34 }, 'b client-version'],
-  ['a patch, by default', pair, PODS, { method: 'PATCH' }, 'local local'],
+  ['a patch, with local', pair, PODS, { method: 'PATCH' }, 'local local'],
   ['a patch, to the newest', pair, PODS, newest, 'b update-newest'],
   ['a patch, when local is among the newest', [local(34), peer('a', 34)], PODS, newest, 'local local'],
-  ['a patch, when the newest is down', peerDown, PODS, newest, 'local local'],
-  ['a create stays local', pair, '/api/v1/namespaces/x/pods', { ...newest, method: 'POST' }, 'local local'],
+  ['a patch, when the newest is down', peerDown, PODS, newest, 'local local, warned'],
+  ['a patch, when the older one is down', [local(34), peer('a', 33, DOWN)], PODS, newest, 'local local'],
+  [
+    'a patch, with local down too',
+    [local(33, DOWN), peer('b', 34, DOWN), peer('c', 33)],
+    PODS,
+    newest,
+    'c local-unhealthy, warned',
+  ],
+  ['a read, when the newest is down', peerDown, PODS, { updateRouting: 'auto' }, 'local local'],
+  ['an unready server, if it alone serves it', [local(33), peer('b', 34, UNREADY)], CLAIMS, {}, 'b none-ready'],
+  ['a ready peer before an unready local', [local(33, UNREADY), peer('b', 34)], PODS, {}, 'b local-unhealthy'],
+  [
+    'a ready old one before an unready new one',
+    [local(33), peer('b', 34, UNREADY)],
+    PODS,
+    { client: 34 },
+    'local none-compatible',
+  ],
+  ['nothing is ready', noneReady, PODS, {}, 'local none-ready'],
+  ['nothing is ready, for a peer-only resource', noneReady, CLAIMS, {}, 'b none-ready'],
+  ['nothing is ready, for a write', noneReady, PODS, newest, 'local none-ready, warned'],
+  ['nothing is ready, after a hop', noneReady, PODS, { hopped: true }, 'local hopped'],
+  ['nothing is ready, after a hop for what it lacks', noneReady, CLAIMS, { hopped: true }, 503],
+  [
+    'a server that has never been ready may serve anything',
+    [local(33, { ...UNREADY, catalog: undefined }), peer('b', 34, DOWN)],
+    CLAIMS,
+    {},
+    'local none-ready',
+  ],
+  ['a watch that nobody can serve', peerDown, `${CLAIMS}?watch=1`, {}, 429],
+  ['the same after a hop', localDown, `${CLAIMS}?watch=1`, { hopped: true }, 503],
+  ["a controller manager's wait", pair, '/healthz', { waitsForApi: true, client: 34 }, 'local always-local'],
+  ["a controller manager's wait, with local down", localDown, '/healthz', { waitsForApi: true }, 'b local-unhealthy'],
   ['a patch of a custom resource stays local', pair, `${WIDGETS}/w`, newest, 'local local'],
   ['a server that has failed it', pair, PODS, { failed: ['local'] }, 'b local-unhealthy'],
   [
@@ -109,6 +145,31 @@ const CASES = [
 t.test('the table of routes', async (t) => {
   for (const [name, servers, path, options, expected] of CASES)
     t.equal(outcome(servers, path, options), expected, name);
+});
+
+t.test('the writes that go to the newest server, in each mode', async (t) => {
+  const [ALL, NEWEST_ONLY, NONE] = ['auto newest', 'newest', ''];
+  const core = '/api/v1/namespaces/x';
+  for (const [request, expected] of [
+    [`POST ${core}/pods`, ALL],
+    [`PUT ${PODS}/status`, ALL],
+    [`PATCH ${PODS}`, ALL],
+    [`POST ${PODS}/eviction`, ALL],
+    [`DELETE ${PODS}`, ALL],
+    [`DELETE ${core}/pods`, ALL],
+    ['PUT /apis/coordination.k8s.io/v1/namespaces/x/leases/l', NEWEST_ONLY],
+    [`POST ${core}/events`, NEWEST_ONLY],
+    ['PATCH /apis/events.k8s.io/v1/namespaces/x/events/e', NEWEST_ONLY],
+    [`GET ${PODS}`, NONE],
+    [`POST ${PODS}/exec`, NONE],
+    [`PUT ${PODS}/proxy/path`, NONE],
+    [`POST ${core}/serviceaccounts/s/token`, NONE],
+    ['POST /apis/authorization.k8s.io/v1/subjectaccessreviews', NONE],
+    ['POST /apis/authentication.k8s.io/v1/tokenreviews', NONE],
+  ]) {
+    const info = classify(...request.split(' '));
+    t.equal(UPDATE_ROUTINGS.filter((mode) => goesToNewest(mode, info)).join(' '), expected, request);
+  }
 });
 
 t.test('equal peers take turns', async (t) => {

@@ -3,14 +3,14 @@
  * to reach any one node. No sidecar acts on another's.
  */
 import * as v from 'valibot';
-import type { RouteOptions } from '../../routing/route.ts';
+import type { UpdateRouting } from '../../routing/update-routing.ts';
 import type { Server } from '../../routing/view.ts';
 
 export type PeerStatus = Pick<Server, 'id' | 'hasSidecar' | 'running' | 'healthy' | 'lastResort' | 'acceptsFrontProxy'>;
 
 export interface Report {
   readonly notReadyReason: string | undefined;
-  readonly updateRouting: RouteOptions['updateRouting'];
+  readonly updateRouting: UpdateRouting;
   /** Every server in its view, its own too. */
   readonly servers: readonly PeerStatus[];
 }
@@ -18,7 +18,9 @@ export interface Report {
 /** Every release reads this, so its names stay, and it may only gain fields. */
 const STORED = v.object({
   obstacle: v.optional(v.string()),
+  // The first release takes any other value for a garbled report, so `auto` is `newest` with a mark.
   updateRouting: v.picklist(['local', 'newest']),
+  auto: v.optional(v.boolean()),
   servers: v.array(
     v.object({
       id: v.string(),
@@ -34,7 +36,8 @@ const STORED = v.object({
 export function formatReport({ notReadyReason, updateRouting, servers }: Report): string {
   return JSON.stringify({
     obstacle: notReadyReason,
-    updateRouting,
+    updateRouting: updateRouting === 'local' ? 'local' : 'newest',
+    auto: updateRouting === 'auto' || undefined,
     servers: servers.map(({ id, hasSidecar, running, healthy, lastResort, acceptsFrontProxy }) => {
       return { id, hasSidecar, running, healthy, lastResort, takesOurWord: acceptsFrontProxy };
     }),
@@ -47,7 +50,7 @@ export function parseReport(text: string | undefined): Report | undefined {
   if (!success) return undefined;
   return {
     notReadyReason: output.obstacle,
-    updateRouting: output.updateRouting,
+    updateRouting: output.auto ? 'auto' : output.updateRouting,
     servers: output.servers.map(({ takesOurWord, ...status }) => ({ ...status, acceptsFrontProxy: takesOurWord })),
   };
 }

@@ -1,3 +1,4 @@
+import { UPDATE_ROUTINGS } from '../../routing/update-routing.ts';
 import { defaulted, list, optional, repeated, required, toggle, type Values } from '../flags/parse.ts';
 import { cipherSuite, sniCertKey, tlsVersion } from '../flags/tls.ts';
 import {
@@ -77,9 +78,9 @@ export const serveFlags = {
   'proxy-client-key-file': required(file, 'The key of --proxy-client-cert-file.'),
 
   'update-routing': defaulted(
-    oneOf('local', 'newest'),
-    'local',
-    'With newest, updates and patches of built-in resources go to the newest apiserver, so none erases a newer field.',
+    oneOf(...UPDATE_ROUTINGS),
+    'auto',
+    'Which writes to built-in resources go to the newest apiserver, so that no newer field is dropped: all but those of Leases and Events (auto), all (newest), or none (local).',
   ),
   'peer-memory': defaulted(
     duration,

@@ -20,8 +20,8 @@ export function sidecarOptions(flags: ServeOptions): SidecarOptions {
       hostname: flags['hostname-override'] ?? hostname(),
       advertised: { host: flags['advertise-address'] ?? flags['bind-address'], port },
       memoryMs: flags['peer-memory'],
-      updateRouting: flags['update-routing'],
     },
+    updateRouting: flags['update-routing'],
     resumeWatches: flags['resume-watches'],
     gate: {
       enabled: flags['crd-write-gate'],

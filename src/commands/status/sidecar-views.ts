@@ -6,14 +6,15 @@ import { serversFor } from '../../discovery/sources.ts';
 import { classify } from '../../kube/request-info.ts';
 import { Refusal } from '../../kube/status.ts';
 import type { StorageVersion } from '../../kube/storage-version.ts';
-import { refusalFor, route, type Route, type RouteOptions } from '../../routing/route.ts';
+import { refusalFor, route, type Route } from '../../routing/route.ts';
+import type { UpdateRouting } from '../../routing/update-routing.ts';
 import type { ClientVersion } from '../../routing/version.ts';
 import type { View } from '../../routing/view.ts';
 import type { NodeStatus } from './node-status.ts';
 
 export interface SidecarView {
   readonly view: View;
-  readonly updateRouting: RouteOptions['updateRouting'];
+  readonly updateRouting: UpdateRouting;
 }
 
 export interface Question {
