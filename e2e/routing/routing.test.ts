@@ -152,18 +152,23 @@ t.test('--update-routing', async (t) => {
     return hasNewField(SKEW, stored);
   };
 
-  for (const verb in updates) t.notOk(await keepsField(verb, 'local'), `by default, ${verb} erases a new field`);
+  for (const verb in updates) t.ok(await keepsField(verb, 'auto'), `by default, ${verb} keeps a new field`);
 
-  await a.sidecar.restart({ flags: ['--update-routing=newest'] });
-  await cluster.converged();
-  for (const verb in updates) t.ok(await keepsField(verb, 'newest'), `with newest, ${verb} keeps it`);
-
-  const body = podTemplateWithNewField(SKEW, 'stays-local');
-  t.equal(await servedBy(a, POD_TEMPLATES, { method: 'POST', body }), 'a', 'creates stay local');
-  t.equal(await servedBy(a, `${POD_TEMPLATES}/stays-local`), 'a', 'reads stay local');
-  t.equal(await servedBy(a, `${POD_TEMPLATES}/stays-local`, { method: 'DELETE' }), 'a', 'deletes stay local');
+  const body = podTemplateWithNewField(SKEW, 'routed');
+  t.equal(await servedBy(a, POD_TEMPLATES, { method: 'POST', body }), 'b', 'creates go to the newest');
+  t.equal(await servedBy(a, `${POD_TEMPLATES}/routed`), 'a', 'reads stay local');
+  t.equal(await servedBy(a, `${POD_TEMPLATES}/routed`, { method: 'DELETE' }), 'b', 'deletes go to the newest');
 
   const { path, object } = SKEW.leaseCandidates;
   await a.uvip.create(path, object('old-only'));
-  t.match(await a.uvip.patch(`${path}/old-only`, labels), labels, 'what only the old server has is updated there');
+  const headers = { 'content-type': 'application/merge-patch+json' };
+  const oldOnly = await a.uvip.request(`${path}/old-only`, { method: 'PATCH', headers, body: labels });
+  t.match(oldOnly.json, labels, 'what only the old server has is updated there');
+  t.notMatch(String(oldOnly.headers.warning), 'uvip', 'with no warning, since no newer server is missing');
+
+  for (const mode of ['newest', 'local']) {
+    await a.sidecar.restart({ flags: [`--update-routing=${mode}`] });
+    await cluster.converged();
+    for (const verb in updates) t.equal(await keepsField(verb, mode), mode === 'newest', `${verb} with ${mode}`);
+  }
 });
