@@ -1,4 +1,5 @@
 // npm run bench -- [PART...] [--quick] [--plot FILE.svg] [--node-flag=FLAG] [--dist=FOLDER]
+// The part write-share starts a control plane of its own, so it runs only when it is named, and alone.
 // --dist measures another build of uvip, such as a release that `npm run e2e:compat` has left in the tools folder.
 // Progress goes to stderr, and the results to stdout as a Markdown table.
 import { writeFileSync } from 'node:fs';
@@ -13,6 +14,7 @@ import { GET_BY_CERTIFICATE, GET_BY_TOKEN, LATENCY, latency, reads, WRITE, write
 import { saturation } from './saturation.ts';
 import { FULL, QUICK, setStage } from './stage.ts';
 import { WATCH_CPU, WATCH_MEMORY, watches } from './watches.ts';
+import { writeShare } from './write-share.ts';
 
 const PARTS = { idle, reads, writes, latency, discovery, gate, saturation, watches, list: slowList, crds: manyCrds };
 
@@ -25,16 +27,23 @@ const { values, positionals } = parseArgs({
     dist: { type: 'string' },
   },
 });
+const size = values.quick ? QUICK : FULL;
+const build = { nodeFlags: values['node-flag'], dist: values.dist };
+if (positionals.join() === 'write-share') {
+  console.log(await writeShare(size.writeShare, build));
+  process.exit(0);
+}
+
 const unknown = positionals.find((name) => !(name in PARTS));
 const obstacle = unknown
-  ? `has no part "${unknown}". It has: ${Object.keys(PARTS).join(', ')}`
+  ? `can't run "${unknown}". It takes write-share alone, or any of: ${Object.keys(PARTS).join(', ')}`
   : needs('haproxy', 'h2load').skip;
 if (obstacle) {
   console.error(`The benchmark ${obstacle}`);
   process.exit(2);
 }
 
-const stage = await setStage(values.quick ? QUICK : FULL, { nodeFlags: values['node-flag'], dist: values.dist });
+const stage = await setStage(size, build);
 try {
   for (const [name, part] of Object.entries(PARTS)) {
     if (positionals.length > 0 && !positionals.includes(name)) continue;

@@ -18,6 +18,8 @@ export const FULL = {
   crdCounts: [200, 2000],
   loadSeconds: 6,
   crdChanges: 15,
+  // The controller manager reads discovery every 30 s, so this is one whole cycle.
+  writeShare: { idleSeconds: 30, deployments: 10, replicas: 5 },
 };
 
 /** Enough to show that every part runs. Its figures mean nothing. */
@@ -32,6 +34,7 @@ export const QUICK: typeof FULL = {
   crdCounts: [3],
   loadSeconds: 0.3,
   crdChanges: 1,
+  writeShare: { idleSeconds: 0.2, deployments: 1, replicas: 1 },
 };
 
 export function crd(plural: string, description = '') {

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import t from 'tap';
 import { needs, startCommand } from '../testing/index.ts';
 
-t.test('a short run of the benchmark goes through every part', needs('haproxy', 'h2load'), async (t) => {
+t.test('a short run of the benchmark goes through its default parts', needs('haproxy', 'h2load'), async (t) => {
   const plotFile = join(t.testdir(), 'plot.svg');
   const bench = startCommand([
     process.execPath,
