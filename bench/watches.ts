@@ -5,6 +5,7 @@ import { h2load, h2loadCommand } from './h2load.ts';
 import { tokenGet } from './requests.ts';
 import { CONFIG_MAPS, interleave, OBJECT_BYTES, type Stage } from './stage.ts';
 import { bytesRead, KIB, measured, residentBytes } from './usage.ts';
+import { watchMove } from './watch-move.ts';
 
 export const WATCH_MEMORY = 'memory per watch (KiB)';
 export const WATCH_CPU = 'CPU per 2 KiB watch event (µs)';
@@ -13,6 +14,7 @@ const STREAMS = 100;
 
 export async function watches(stage: Stage): Promise<void> {
   await interleave(stage.proxies, stage.size.watchRounds, (contender) => watchThrough(stage, contender));
+  await watchMove(stage);
 }
 
 async function watchThrough(stage: Stage, contender: Contender): Promise<void> {

@@ -8,8 +8,9 @@ import { newFieldStory } from './new-field.ts';
 import { oldApiStory } from './old-api.ts';
 import { outageStory } from './outage.ts';
 import { heading, say, type Stage } from './stage.ts';
+import { watchStory } from './watch.ts';
 
-const STORIES = [newApiStory, oldApiStory, newFieldStory, garbageCollectorStory, crdStory, outageStory];
+const STORIES = [newApiStory, oldApiStory, newFieldStory, garbageCollectorStory, crdStory, watchStory, outageStory];
 
 function parseOptions() {
   try {

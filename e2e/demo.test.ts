@@ -20,6 +20,9 @@ t.test('the demo shows each difference, keeps the cluster when asked, and cleans
   t.match(stdout, new RegExp(`dropped\\) +│ ${SKEW.newField.name}:`));
   t.match(stdout, / 0 of 10 +│ 10 of 10/);
   t.match(stdout, /│ 0 of [1-9]\d* writes/);
+  t.match(stdout, /│ configmap\/after-the-kill/);
+  t.match(stdout, /\(kubectl has exited\)/);
+  t.match(stdout, /│ \(still watching\)/);
   t.match(stdout, /404 +│ 503, Retry-After/);
   t.match(stdout, /ECONNREFUSED.*│ 200/);
   t.match((await kubectl(kubeconfig, ['get', 'deviceclasses'])).stdout, 'gpu.example.com');

@@ -42,6 +42,7 @@ const older = (pair) => ({
   files: testsIn('e2e', /^e2e\/(routing|discovery|crd)\/[^/]*\.test\.ts$/),
   env: { UVIP_E2E_VERSIONS: pair },
 });
+const long = () => ({ ...e2e(), title: 'Long end-to-end tests', files: testsIn('e2e', /\.long\.ts$/), timeout: 1800 });
 const script = (file) => (args) => exitCodeOf('node', [file, ...args]);
 
 async function compat(args) {
@@ -73,6 +74,7 @@ const TASKS = {
     build: true,
     start: (args) => runTests(OLDER_PAIRS.map(older), args),
   },
+  long: { tools: CONTROL_PLANE, build: true, start: (args) => runTests([long()], args) },
   compat: { tools: CONTROL_PLANE, build: true, start: compat },
   image: { tools: CONTROL_PLANE, build: true, start: script('e2e/image/main.ts') },
   kind: { tools: [...CONTROL_PLANE, 'helm'], build: true, start: script('e2e/kind/main.ts') },

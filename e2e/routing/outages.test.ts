@@ -131,7 +131,7 @@ t.test('with every server of a resource down, the answer is 503 with Retry-After
   await Promise.all([c.apiserver.stop(), c.sidecar.stop()]);
   const checkAnswers = async () => {
     t.equal(await ask(a, GPU), RETRY);
-    t.equal(await ask(a, `${SKEW.deviceClasses.path}?watch=1`), RETRY);
+    t.equal(await ask(a, `${SKEW.deviceClasses.path}?watch=1`), '429');
     t.equal(await ask(a, SKEW.deviceClasses.path, { method: 'POST', body: SKEW.deviceClasses.object('x') }), RETRY);
     t.equal(await ask(a, `${NAMESPACE}/pods/any/resize`), RETRY);
     t.ok((await aggregatedResources(a.uvip)).includes(DEVICE_CLASSES), 'it stays in discovery');

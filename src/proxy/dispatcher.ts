@@ -97,7 +97,8 @@ export class Dispatcher {
     if (document && !hopped && !ownView && discovery.needsMerge(document, view)) {
       return discovery.answer({ document, view, server, headers: exchange.headers, send: sendAsCaller(attempt) });
     }
-    if (info.verb === 'watch' && exchange.method === 'GET' && !exchange.upgrade) return watches.open(attempt);
+    const isWatch = info.verb === 'watch' && info.resource !== '';
+    if (isWatch && exchange.method === 'GET' && !exchange.upgrade) return watches.open(attempt);
     // After a hop, the peer's own gate applies.
     if (server.local && changesCrd(attempt)) return changeCrd(attempt, gate);
     if (server.local && mayWriteCustomResource(attempt)) return writeThroughGate(attempt, gate);

@@ -15,11 +15,26 @@ onEveryRoute(t, 'a write whose answer is lost gets 502, and is sent once', async
     for (const method of ['POST', 'PUT', 'PATCH', 'DELETE']) {
       apiserver.seen.length = 0;
       const answer = await client.request(`${PODS}/p`, { method, body: {} }).catch(() => undefined);
+      const seen = answer ? `${answer.status}, Retry-After: ${answer.headers['retry-after']}` : 'broken off';
       // Under load, half an answer may have begun to stream, and then the client sees it break off.
-      if (answer || fault === 'no answer') t.same([answer?.status, answer?.headers['retry-after']], [502, undefined]);
+      const right = ['502, Retry-After: undefined', ...(fault === 'half an answer' ? ['broken off'] : [])];
+      t.ok(right.includes(seen), seen);
       t.equal(apiserver.seen.length, 1, `${method}, ${fault}`);
     }
   }
+});
+
+t.test('a write that a peer refused for want of its apiserver goes to another server', async (t) => {
+  const rig = await startRig(t, { peers: [35] });
+  const client = await rig.client('HTTP/2');
+  const write = () =>
+    client.request(PODS, { method: 'POST', body: {}, headers: { 'x-kubernetes-client-version': '1.35' } });
+  const refuse = (reason) => (_request, response) => response.writeHead(503, { 'x-uvip-refusal': reason }).end();
+  rig.members[1].apiserver.serve = refuse('no-healthy-server');
+  t.match(await write(), { status: 200, text: 'ok' });
+  rig.members[1].apiserver.serve = refuse('crd_gate_timeout');
+  t.equal((await write()).status, 503, 'any other refusal is passed on');
+  t.equal(rig.apiserver.seen.length, 1);
 });
 
 onEveryRoute(t, 'a streamed write is never sent again', async (t, { apiserver }, client) => {

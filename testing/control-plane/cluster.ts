@@ -5,7 +5,7 @@ import { onExit } from 'signal-exit';
 import { Apiserver, type ApiserverSettings } from './apiserver.ts';
 import { Daemon, withFlags } from './daemon.ts';
 import { Endpoint } from '../clients/endpoint.ts';
-import { Etcd } from './etcd.ts';
+import { Etcd, type EtcdSettings } from './etcd.ts';
 import { eventually } from '../eventually.ts';
 import type { Response } from '../clients/http.ts';
 import { writeKeyPair, type KeyPair } from './pki.ts';
@@ -30,6 +30,7 @@ export interface ClusterOptions {
   sidecar?: false | SidecarSettings;
   /** `false` gives the sidecars no rights, and waits only until they are live. See `grantSidecarRights`. */
   rbac?: boolean;
+  etcd?: EtcdSettings;
   /** More lines for the static token file. */
   tokens?: TokenUser[];
   /** Runs before anything starts, for settings that depend on the cluster's own addresses or files. */
@@ -86,7 +87,7 @@ export class Cluster {
   private constructor(site: Site, options: ClusterOptions) {
     this.site = site;
     this.users = site.users;
-    this.etcd = new Etcd(site);
+    this.etcd = new Etcd(site, options.etcd);
     this.balancer = new Endpoint(site, site.newAddress());
     this.#options = options;
     this.#daemons = [this.etcd];

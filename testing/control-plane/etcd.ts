@@ -1,4 +1,7 @@
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { Readable } from 'node:stream';
 import { Daemon, withFlags } from './daemon.ts';
 import { PORTS, type Site } from './site.ts';
 import { tool } from '../tools.ts';
@@ -10,6 +13,17 @@ export interface EtcdEntry {
   modRevision: number;
 }
 
+export interface EtcdSettings {
+  /** How often a quiet watch hears of the latest revision. kubeadm sets 5 s. */
+  progressSeconds?: number;
+  /** Lets the apiservers serve streaming lists, which they do only for etcd 3.4.31 or later. */
+  streamingLists?: boolean;
+}
+
+const rangeOf = (prefix: string) => {
+  const end = prefix.slice(0, -1) + String.fromCharCode(prefix.charCodeAt(prefix.length - 1) + 1);
+  return { key: base64(prefix), range_end: base64(end) };
+};
 const base64 = (text: string) => Buffer.from(text).toString('base64');
 
 export class Etcd extends Daemon {
@@ -17,8 +31,11 @@ export class Etcd extends Daemon {
   readonly dataDir: string;
   readonly #peerUrl: string;
 
-  constructor(site: Site) {
+  readonly #settings: EtcdSettings;
+
+  constructor(site: Site, settings: EtcdSettings = {}) {
     super('etcd', join(site.dir, 'etcd.log'));
+    this.#settings = settings;
     const host = site.newAddress();
     this.url = `http://${host}:${PORTS.etcd}`;
     this.#peerUrl = `http://${host}:${PORTS.etcdPeer}`;
@@ -36,17 +53,16 @@ export class Etcd extends Daemon {
       // The data survives a killed process, which is all that a test does to it.
       'unsafe-no-fsync': 'true',
       // This etcd is too old to report progress when asked, and a watch without a resourceVersion waits 3 s for that.
-      'experimental-watch-progress-notify-interval': '1s',
+      'experimental-watch-progress-notify-interval': `${this.#settings.progressSeconds ?? 1}s`,
       logger: 'zap',
     };
-    this.spawn([tool('etcd'), ...withFlags(flags, [])]);
+    this.spawn([this.#program(), ...withFlags(flags, [])]);
     await this.until('to be ready', () => this.revision());
   }
 
   /** Every key that starts with `prefix`, now or at an earlier revision. */
   list(prefix: string, revision?: number): Promise<EtcdEntry[]> {
-    const end = prefix.slice(0, -1) + String.fromCharCode(prefix.charCodeAt(prefix.length - 1) + 1);
-    return this.#entries({ key: base64(prefix), range_end: base64(end), revision });
+    return this.#entries({ ...rangeOf(prefix), revision });
   }
 
   async get(key: string, revision?: number): Promise<EtcdEntry | undefined> {
@@ -57,6 +73,34 @@ export class Etcd extends Daemon {
   async revision(): Promise<number> {
     const { header } = await this.#range({ key: base64('/') });
     return Number(header.revision);
+  }
+
+  /** Each change under `prefix` after one revision and up to another, which must be such a change, as `TYPE revision`. */
+  async history(prefix: string, after: number, upTo: number): Promise<string[]> {
+    const body = JSON.stringify({ create_request: { ...rangeOf(prefix), start_revision: after + 1 } });
+    const response = await fetch(`${this.url}/v3/watch`, { method: 'POST', body, signal: AbortSignal.timeout(30_000) });
+    const input = Readable.fromWeb(response.body as any);
+    const changes: string[] = [];
+    for await (const line of createInterface({ input })) {
+      for (const { type, kv } of JSON.parse(line).result.events ?? []) {
+        changes.push(`${type === 'DELETE' ? 'DELETED' : kv.version === '1' ? 'ADDED' : 'MODIFIED'} ${kv.mod_revision}`);
+        if (Number(kv.mod_revision) < upTo) continue;
+        input.destroy();
+        return changes;
+      }
+    }
+    throw new Error(`etcd has no change at revision ${upTo}`);
+  }
+
+  /** No later etcd is packaged. This one has the call that streaming lists need, so a copy of it claims to be later. */
+  #program(): string {
+    if (!this.#settings.streamingLists) return tool('etcd');
+    const copy = `${this.dataDir}-program`;
+    writeFileSync(copy, readFileSync(tool('etcd'), 'latin1').replaceAll('3.4.16', '3.4.31'), {
+      encoding: 'latin1',
+      mode: 0o755,
+    });
+    return copy;
   }
 
   async #entries(query: object): Promise<EtcdEntry[]> {

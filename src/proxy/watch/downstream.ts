@@ -31,6 +31,11 @@ export class Downstream {
     else this.#headTimer ??= setTimeout(() => this.#sendHead(), delayMs);
   }
 
+  /** Stops the delay: the head waits for the next `start`, or for the end. */
+  holdHead(): void {
+    clearTimeout(this.#headTimer);
+  }
+
   write(events: readonly Buffer[]): void {
     this.#sendHead();
     if (events.length === 0) return;

@@ -1,4 +1,5 @@
 import pLimit from 'p-limit';
+import { FENCE_GROUP } from '../../crd/crd.ts';
 import { firstHeader, type HeaderList } from '../../http/headers.ts';
 import type { Reply } from '../../http/reply.ts';
 import { sleep, Waker } from '../../runtime/wait.ts';
@@ -103,6 +104,7 @@ export class WatchManager {
       target: addsBookmarks ? withBookmarks(exchange.target) : exchange.target,
       isTable,
       resumable,
+      isFence: resumable && info.group === FENCE_GROUP,
       deadline: performance.now() + (query.timeoutSeconds ?? Infinity) * 1000,
     };
   }

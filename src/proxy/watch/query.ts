@@ -39,6 +39,10 @@ export function withBookmarks(target: string): string {
   return withParameters(target, { allowWatchBookmarks: 'true' });
 }
 
+export function withoutBookmarks(target: string): string {
+  return withParameters(target, { allowWatchBookmarks: undefined });
+}
+
 export function resumedFrom(target: string, resourceVersion: string, timeoutSeconds: number | undefined): string {
   return withParameters(target, {
     resourceVersion,

@@ -10,7 +10,7 @@ import type { ApiRequest } from '../request.ts';
 import { Downstream } from './downstream.ts';
 import { watchEncoding, type WatchEncoding } from './encodings.ts';
 import { plannedMove, resumeOrder, type Move, type Placement } from './placement.ts';
-import { resumedFrom, type WatchQuery } from './query.ts';
+import { resumedFrom, withoutBookmarks, type WatchQuery } from './query.ts';
 import { reopen, type ReopenOptions } from './reopen.ts';
 import { Splice } from './splice.ts';
 import { UpstreamWatch } from './upstream-watch.ts';
@@ -33,6 +33,11 @@ export interface WatchPlan {
   readonly target: string;
   readonly isTable: boolean;
   readonly resumable: boolean;
+  /**
+   * It is of a fence CRD, which the garbage collector watches like any other. Each fence ends that watch and empties its
+   * cache, and would cost a list. But a fence has no objects, so its watch can go on from any version.
+   */
+  readonly isFence: boolean;
   /** When its `timeoutSeconds` run out. */
   readonly deadline: number;
 }
@@ -75,7 +80,8 @@ export class WatchRelay {
   }
 
   get position(): string | undefined {
-    return this.#splice.position;
+    const { position } = this.#splice;
+    return this.#plan.isFence && position !== undefined ? '0' : position;
   }
 
   /** Takes the head of the first server's 200, and gives the place for its body. */
@@ -136,14 +142,16 @@ export class WatchRelay {
     this.#state = 'resuming';
     if (outcome === 'garbled') return this.#end('garbled');
     if (outcome === 'ended' && this.#secondsLeft === 0) return this.#end('timeout');
-    if (outcome === 'rejected') this.#noteRejection(this.#upstream.server, segment.rejection);
+    const { isFence } = this.#plan;
+    if (outcome === 'rejected' && (!isFence || segment.from === undefined || segment.resumed))
+      this.#noteRejection(this.#upstream.server, segment.rejection);
     if (outcome === 'rejected' && !segment.resumed && this.#bookmarksMayFail) return this.#reopenAsAsked();
     if (!this.#plan.resumable || this.position === undefined) {
       if (outcome === 'rejected') return this.#endRejected();
       return this.#end(outcome === 'ended' ? 'apiserver' : this.#plan.resumable ? 'no-position' : 'not-resumable');
     }
     // A stopping apiserver ends its watches just as it does one whose CRD has changed. Only /readyz tells them apart.
-    if (outcome === 'ended' && (await backend.health.isStillReady(this.#upstream.instance)))
+    if (outcome === 'ended' && !isFence && (await backend.health.isStillReady(this.#upstream.instance)))
       return this.#end('apiserver');
     return this.#resume(({ ended: 'stopping', broken: 'broken', rejected: 'expired' } as const)[outcome]);
   }
@@ -182,7 +190,11 @@ export class WatchRelay {
         if (!server) return;
         tried.add(server.id);
         this.#upstream.setPaused(true);
-        await this.#open(server, resumedFrom(this.#plan.target, this.position as string, this.#secondsLeft));
+        const { target, isFence } = this.#plan;
+        await this.#open(
+          server,
+          resumedFrom(isFence ? withoutBookmarks(target) : target, this.position as string, this.#secondsLeft),
+        );
       });
       if (await this.#candidateTakesOver()) {
         this.#options.metrics.resumed(cause);
@@ -195,6 +207,8 @@ export class WatchRelay {
 
   async #reopenAsAsked(): Promise<void> {
     this.#rejections = undefined;
+    // A client takes the head to mean that every later change will come as an event.
+    this.#downstream.holdHead();
     await this.#open(this.#upstream.server, this.request.exchange.target);
     if (this.#candidate) this.#adopt(this.#candidate);
     else this.#end('no-position');
