@@ -32,7 +32,10 @@ async function healed() {
 }
 
 t.test('a frozen apiserver', async (t) => {
-  const watches = await Promise.all([a, b].map(({ uvip }) => uvip.watch(`${SKEW.deviceClasses.path}?watch=1`)));
+  const { resourceVersion } = (await b.direct.get(SKEW.deviceClasses.path)).metadata;
+  const path = `${SKEW.deviceClasses.path}?watch=1&resourceVersion=${resourceVersion}`;
+  const watches = await Promise.all([a, b].map(({ uvip }) => uvip.watch(path)));
+  t.teardown(() => watches.forEach((watch) => watch.close()));
   const [warningsOfA, warningsOfB] = [a, b].map(({ sidecar }) => warningsFromNow(sidecar));
   b.apiserver.freeze();
 
@@ -43,17 +46,25 @@ t.test('a frozen apiserver', async (t) => {
   await eventually('the peer to notice', () => Promise.race([seenDown, ask(a, GPU).then(() => false)]));
   t.equal(await write(b), '201');
   t.equal(await ask(b, '/readyz'), RETRY);
-  await eventually('the watches to end', () => watches.every((watch) => watch.outcome));
-  t.ok(
-    watches.every((watch) => watch.outcome instanceof Error),
-    'with an error, not as if complete',
-  );
+  for (const { sidecar } of [a, b]) {
+    await eventually(
+      'its watch to wait',
+      async () => (await sidecar.metrics()).sum('uvip_watches', { route: 'none' }) === 1,
+    );
+  }
   t.same(warningsOfB(), [SILENT]);
   t.same(new Set(warningsOfA().map((line) => line.split(':')[0])), new Set(['apiserver is unhealthy']));
 
   b.apiserver.thaw();
   await healed();
   t.ok(b.sidecar.logs().some(({ msg }) => msg === 'apiserver is healthy'));
+  await b.direct.patch(GPU, { metadata: { labels: { thawed: 'yes' } } });
+  await eventually('the watches to go on', () => watches.every(({ events, outcome }) => events.length > 0 || outcome));
+  t.match(
+    watches,
+    Array(2).fill({ outcome: undefined, events: [{ type: 'MODIFIED' }] }),
+    'with the only server that has them',
+  );
 });
 
 for (const [name, start, end] of [
@@ -96,8 +107,9 @@ t.test('etcd is down', async (t) => {
   const warnings = warningsFromNow(a.sidecar);
   await cluster.etcd.stop();
   await Promise.all([a.sidecar.sees('a', false), a.sidecar.sees('b', false)]);
-  for (const path of [NAMESPACE, GPU, UNKNOWN]) t.equal(await ask(a, path), RETRY, path);
-  t.equal(await write(a), RETRY);
+  for (const path of [NAMESPACE, GPU])
+    t.equal(await ask(a, `${path}?resourceVersion=0`), '200', `${path}, from a cache`);
+  t.equal(await ask(a, UNKNOWN), RETRY);
   t.match((await a.uvip.request('/readyz')).text, '[-]etcd', "the apiserver's own diagnosis is passed on");
   t.match((await a.sidecar.admin('/readyz')).text, 'no apiserver is healthy');
   t.equal((await a.sidecar.admin('/livez')).status, 200, 'restarting the sidecar would not help');

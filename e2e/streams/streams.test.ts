@@ -153,12 +153,11 @@ function openOnEveryWay(path: string) {
   return Promise.all(options.map(({ endpoint, route, http2 }) => endpoint.open(path, { headers: route, http2 })));
 }
 
-t.test('when the apiserver freezes, its watches fail', async (t) => {
-  const watches = await openOnEveryWay(watchOf('none'));
-  const started = performance.now();
+t.test('when the apiserver freezes, a followed log fails', async (t) => {
+  kubelet.onLogs = (response) => response.write('part of a log');
+  const responses = await openOnEveryWay(LOGS);
   b.apiserver.freeze();
-  await Promise.all(watches.map(({ stream }) => t.rejects(buffer(stream))));
-  t.comment(`after ${Math.round((performance.now() - started) / 1000)} s`);
+  await Promise.all(responses.map(({ stream }) => t.rejects(buffer(stream))));
   b.apiserver.thaw();
   await cluster.converged();
 });

@@ -112,6 +112,8 @@ t.test('with --resume-watches=false, a killed apiserver still ends a watch clean
     ['ended', 'ended'],
   );
   t.equal(await ends(a, 'not-resumable'), 2);
+  // Or its own watches would stay open through the peer.
+  await a.sidecar.stop();
 });
 
 checkSidecars(t, cluster);

@@ -106,6 +106,8 @@ t.test('a peer or its sidecar, for a client that the local apiserver is too old 
     .auditEvents()
     .filter(({ userAgent, requestURI }) => userAgent === 'new-client' && !requestURI.endsWith('timeoutSeconds=1'));
   t.same(served, [], `none was ever on ${OLD}`);
+  // Or its sidecar's own watches would stay open through a peer.
+  await b.sidecar.stop();
 });
 
 checkSidecars(t, cluster);

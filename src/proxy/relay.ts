@@ -180,7 +180,10 @@ export class Relay implements Receiver, WaitingRead {
     out.on('drain', () => this.#transfer?.resume()).on('close', this.#onExchangeClose);
     // A watch's exchange sees many relays, and must not keep those that are over.
     this.#exchange.offClose(this.#onExchangeClose);
-    this.#settle()?.resolve({ status: this.#status, relay: this });
+    const pending = this.#settle();
+    pending?.resolve({ status: this.#status, relay: this });
+    // Node's HTTP/2 client defers a response's head by a tick, so its first data can come before it.
+    for (const chunk of pending?.chunks ?? []) this.#write(chunk);
   }
 
   #write(chunk: Buffer): boolean {

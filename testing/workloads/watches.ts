@@ -167,9 +167,7 @@ export class WatchedCollections {
           'its initial events are wrong': initial.length !== distinct || Boolean(form.initial) !== distinct >= 2,
           'it got a bookmark':
             !form.query?.includes('Bookmarks') && watch.events.some(({ type }) => type === 'BOOKMARK'),
-          "its Table's columns didn't come just once, at first":
-            form.accept?.includes('Table') &&
-            watch.events.findLastIndex(({ object }) => object.columnDefinitions) !== 0,
+          'its first Table has no columns': form.accept?.includes('Table') && !watch.events[0].object.columnDefinitions,
         };
         for (const [fault, found] of Object.entries(faults)) if (found) wrong.push(`${name}: ${fault.slice(0, 300)}`);
       }

@@ -1,9 +1,11 @@
 // Faults and timing that real apiservers can't be made to show. `a` is the local server.
 import { once } from 'node:events';
+import { PassThrough } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { createGunzip, gzipSync } from 'node:zlib';
 import t from 'tap';
 import { parseCertificates } from '../../../src/credentials/pem.ts';
+import { Relay } from '../../../src/proxy/relay.ts';
 import { createAuthority } from '../../../testing/control-plane/pki.ts';
 import { ca, cutOff, PODS, startRig, until } from '../rig.ts';
 import { ENCODERS, EXPIRED, json } from './events.ts';
@@ -102,6 +104,17 @@ t.test('over HTTP/1.1 each event is one chunk, however the server cut them', asy
   await until('the last chunk', () => client.received.endsWith('\r\n0\r\n\r\n'));
   const chunks = events.map((event) => `${event.length.toString(16)}\r\n${event.toString()}\r\n`);
   t.equal(client.received.slice(client.received.indexOf('\r\n\r\n') + 4), `${chunks.join('')}0\r\n\r\n`);
+});
+
+t.test('data that Node hands over before the head is not lost', async (t) => {
+  const body = new PassThrough();
+  const exchange: any = { closed: false, onClose() {}, offClose() {} };
+  const relay = new Relay(exchange, { hold: 'none', extraHeaders: [], onSent() {}, divert: () => body });
+  relay.onData(json('ADDED', 6));
+  relay.onHead(200, []);
+  relay.onData(json('ADDED', 7));
+  relay.onEnd();
+  t.same(await buffer(body), Buffer.concat([json('ADDED', 6), json('ADDED', 7)]));
 });
 
 t.test('a clean end is passed on from a ready server, and resumed from one that is stopping', async (t) => {
