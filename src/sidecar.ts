@@ -30,6 +30,8 @@ export interface SidecarOptions {
   readonly cluster: Omit<ClusterOptions, 'credentials' | 'rules' | 'report' | 'log'>;
   readonly updateRouting: UpdateRouting;
   readonly resumeWatches: boolean;
+  /** The flags that should be the same on every node, by name, for `uvip status` to compare. */
+  readonly settings: Readonly<Record<string, string>>;
   readonly gate: Omit<GateOptions, 'cluster' | 'log' | 'registry'>;
   readonly listener: Omit<ListenerOptions, 'credentials' | 'log' | 'handle'>;
   readonly shutdown: { readonly delayMs: number; readonly watchGraceMs: number };
@@ -84,9 +86,16 @@ function assemble(options: SidecarOptions, log: Logger) {
   const registry = new Registry();
   const credentials = new Credentials(options.credentials);
   const rules = new HeaderRulesSource(options.requestHeaders, log);
-  const { updateRouting } = options;
-  const report = () =>
-    formatReport({ notReadyReason: cluster.notReadyReason, updateRouting, servers: cluster.view().servers });
+  const { updateRouting, settings } = options;
+  const report = (): string =>
+    formatReport({
+      notReadyReason: cluster.notReadyReason,
+      updateRouting,
+      servers: cluster.view().servers,
+      uvipVersion: VERSION,
+      settings,
+      stuckGates: gate.stuckGates(),
+    });
   const cluster: Cluster = new Cluster({ ...options.cluster, credentials, rules, report, log });
   const gate = createWriteGate({ ...options.gate, cluster, log, registry });
   const discovery = new MergedDiscovery();

@@ -88,6 +88,13 @@ export interface CrdChange {
   readonly send: SendAsCaller;
 }
 
+/** The gates that stay shut although their apiserver could take writes. */
+export interface StuckGates {
+  readonly count: number;
+  /** The first few by name. `*` stands for every CRD. */
+  readonly gates: readonly { readonly crd: string; readonly cause: string }[];
+}
+
 export interface WriteGate {
   run(signal: AbortSignal): Promise<void>;
   /** Synchronous while the gate is open, which is the hot path. Throws or rejects with a Refusal. */
@@ -96,4 +103,5 @@ export interface WriteGate {
   changeCrd(change: CrdChange): Promise<Reply>;
   /** A request below `/uvip/`, from a caller already verified as a sidecar. Rejects with a Refusal. */
   answerSidecar(method: string, path: string, body: Buffer): Promise<Reply>;
+  stuckGates(): StuckGates;
 }

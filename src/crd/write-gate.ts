@@ -10,6 +10,7 @@ import { serveProtocol, type Responder } from './barrier/protocol.ts';
 import { FailOpen } from './sync/fail-open.ts';
 import { BarrierClient } from './barrier/client.ts';
 import { Reconciler } from './sync/reconciler.ts';
+import { NONE_STUCK, StuckGateCheck } from './stuck-gates.ts';
 import { UnknownResources } from './gate/unknown-resources.ts';
 import { CAPACITY } from './gate/wait-queue.ts';
 
@@ -41,7 +42,9 @@ function enabledGate({ cluster, log, registry, writeTimeoutMs, barrierTimeoutMs 
   const unknown = new UnknownResources(cluster, gates, log);
   const sweeper = new FenceSweeper(cluster, log);
   const participant = new Participant({ cluster, gates, log, signal });
-  const reconciler = new Reconciler({ cluster, gates, log, isSynced: () => informer.syncedSince !== undefined });
+  const isSynced = () => informer.syncedSince !== undefined;
+  const reconciler = new Reconciler({ cluster, gates, log, isSynced });
+  const stuck = new StuckGateCheck({ cluster, gates, isSynced, failureOf: (name) => reconciler.failureOf(name) });
   const failOpen = new FailOpen({ cluster, gates, log, syncedSince: () => informer.syncedSince });
   const informer: CrdInformer = new CrdInformer({
     cluster,
@@ -79,6 +82,7 @@ function enabledGate({ cluster, log, registry, writeTimeoutMs, barrierTimeoutMs 
     admit,
     changeCrd: (change) => barrier.change(change),
     answerSidecar: (method, path, body) => serveProtocol(responder, method, path, body),
+    stuckGates: () => stuck.current(),
     async run(stop) {
       if (stop.aborted) lifetime.abort();
       stop.addEventListener('abort', () => lifetime.abort(), { once: true });
@@ -99,6 +103,7 @@ function disabledGate(): WriteGate {
     admit: () => UNGATED,
     changeCrd: (change) => change.send(),
     answerSidecar: (method, path, body) => serveProtocol(responder, method, path, body),
+    stuckGates: () => NONE_STUCK,
     async run(signal) {
       if (!signal.aborted) await once(signal, 'abort');
     },

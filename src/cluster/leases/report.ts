@@ -6,14 +6,32 @@ import * as v from 'valibot';
 import type { UpdateRouting } from '../../routing/update-routing.ts';
 import type { Server } from '../../routing/view.ts';
 
-export type PeerStatus = Pick<Server, 'id' | 'hasSidecar' | 'running' | 'healthy' | 'lastResort' | 'acceptsFrontProxy'>;
+export type PeerStatus = Pick<
+  Server,
+  'id' | 'hasSidecar' | 'running' | 'healthy' | 'lastResort' | 'acceptsFrontProxy' | 'downSince' | 'forgetAt'
+>;
 
 export interface Report {
   readonly notReadyReason: string | undefined;
   readonly updateRouting: UpdateRouting;
   /** Every server in its view, its own too. */
   readonly servers: readonly PeerStatus[];
+  /** The first release reports neither this nor the rest, nor any `downSince` or `forgetAt`. */
+  readonly uvipVersion?: string | undefined;
+  /** By flag name. */
+  readonly settings?: Readonly<Record<string, string>> | undefined;
+  /** `count` is of all, and `gates` names a few. */
+  readonly stuckGates?: { readonly count: number; readonly gates: readonly StuckGate[] } | undefined;
 }
+
+export interface StuckGate {
+  /** `*` stands for every CRD. */
+  readonly crd: string;
+  readonly cause: string;
+}
+
+/** Whole seconds since 1970, up to the last that a Date can hold. */
+const UNIX_TIME = v.pipe(v.number(), v.minValue(0), v.maxValue(8.64e12));
 
 /** Every release reads this, so its names stay, and it may only gain fields. */
 const STORED = v.object({
@@ -29,18 +47,39 @@ const STORED = v.object({
       healthy: v.boolean(),
       lastResort: v.optional(v.boolean(), false),
       takesOurWord: v.boolean(),
+      downSince: v.optional(UNIX_TIME),
+      forgetAt: v.optional(v.union([UNIX_TIME, v.literal('never')])),
     }),
+  ),
+  uvipVersion: v.optional(v.string()),
+  settings: v.optional(v.record(v.string(), v.string())),
+  stuckGates: v.optional(
+    v.object({ count: v.number(), gates: v.array(v.object({ crd: v.string(), cause: v.string() })) }),
   ),
 });
 
-export function formatReport({ notReadyReason, updateRouting, servers }: Report): string {
+export function formatReport(report: Report): string {
+  const { notReadyReason, updateRouting, servers, uvipVersion, settings, stuckGates } = report;
+  const seconds = (ms: number | undefined) => ms && Math.floor(ms / 1000);
   return JSON.stringify({
     obstacle: notReadyReason,
     updateRouting: updateRouting === 'local' ? 'local' : 'newest',
     auto: updateRouting === 'auto' || undefined,
-    servers: servers.map(({ id, hasSidecar, running, healthy, lastResort, acceptsFrontProxy }) => {
-      return { id, hasSidecar, running, healthy, lastResort, takesOurWord: acceptsFrontProxy };
-    }),
+    servers: servers.map(
+      ({ id, hasSidecar, running, healthy, lastResort, acceptsFrontProxy, downSince, forgetAt }) => ({
+        id,
+        hasSidecar,
+        running,
+        healthy,
+        lastResort,
+        takesOurWord: acceptsFrontProxy,
+        downSince: seconds(downSince),
+        forgetAt: forgetAt === Infinity ? 'never' : seconds(forgetAt),
+      }),
+    ),
+    uvipVersion,
+    settings,
+    stuckGates: stuckGates && { count: stuckGates.count, gates: [...stuckGates.gates] },
   } satisfies v.InferInput<typeof STORED>);
 }
 
@@ -48,9 +87,18 @@ export function formatReport({ notReadyReason, updateRouting, servers }: Report)
 export function parseReport(text: string | undefined): Report | undefined {
   const { success, output } = v.safeParse(v.pipe(v.string(), v.parseJson(), STORED), text);
   if (!success) return undefined;
+  const ms = (seconds: number | undefined) => seconds && seconds * 1000;
   return {
     notReadyReason: output.obstacle,
     updateRouting: output.auto ? 'auto' : output.updateRouting,
-    servers: output.servers.map(({ takesOurWord, ...status }) => ({ ...status, acceptsFrontProxy: takesOurWord })),
+    servers: output.servers.map(({ takesOurWord, downSince, forgetAt, ...status }) => ({
+      ...status,
+      acceptsFrontProxy: takesOurWord,
+      downSince: ms(downSince),
+      forgetAt: forgetAt === 'never' ? Infinity : ms(forgetAt),
+    })),
+    uvipVersion: output.uvipVersion,
+    settings: output.settings,
+    stuckGates: output.stuckGates,
   };
 }

@@ -23,6 +23,7 @@ export function sidecarOptions(flags: ServeOptions): SidecarOptions {
     },
     updateRouting: flags['update-routing'],
     resumeWatches: flags['resume-watches'],
+    settings: sharedSettings(flags),
     gate: {
       enabled: flags['crd-write-gate'],
       writeTimeoutMs: flags['crd-write-timeout'],
@@ -42,5 +43,17 @@ export function sidecarOptions(flags: ServeOptions): SidecarOptions {
       delayMs: flags['shutdown-delay-duration'],
       watchGraceMs: flags['shutdown-watch-termination-grace-period'],
     },
+  };
+}
+
+/** These go into a Lease that many can read, so none may be a path or a secret. The report has --update-routing anyway. */
+function sharedSettings(flags: ServeOptions): Record<string, string> {
+  const seconds = (ms: number | undefined) => (ms === undefined ? 'unset' : `${ms / 1000}s`);
+  return {
+    'peer-memory': seconds(flags['peer-memory']),
+    'resume-watches': String(flags['resume-watches']),
+    'crd-write-gate': String(flags['crd-write-gate']),
+    'crd-write-timeout': seconds(flags['crd-write-timeout']),
+    'crd-barrier-timeout': seconds(flags['crd-barrier-timeout']),
   };
 }

@@ -31,7 +31,9 @@ export class Reconciler {
   readonly #repairWaker = new Waker();
   readonly #toFence = new Set<string>();
   readonly #toCheck = new Set<string>();
-  readonly #failing = new Set<string>();
+  /** The last error of each CRD whose publication is failing. */
+  readonly #failing = new Map<string, string>();
+  #fenceError: string | undefined;
 
   constructor(options: ReconcilerOptions) {
     const { cluster, gates, log } = options;
@@ -60,6 +62,13 @@ export class Reconciler {
     }
   }
 
+  /** What last kept a round for this CRD from finishing, if that still holds. */
+  failureOf(name: string): string | undefined {
+    if (this.#fenceError !== undefined) return `the fence fails: ${this.#fenceError}`;
+    const error = this.#failing.get(name);
+    return error === undefined ? undefined : `publishing its StorageVersion fails: ${error}`;
+  }
+
   /** For when `isSynced` may have become true. */
   wake(): void {
     this.#fenceWaker.wake();
@@ -78,7 +87,11 @@ export class Reconciler {
   async #fenceAll(signal: AbortSignal): Promise<void> {
     const { cluster, gates, log, isSynced } = this.#options;
     const errorLog = new ErrorLogger(log, 'cannot fence CRD changes', 'fencing CRD changes again');
-    const onSlow = () => errorLog.report('the apiserver is far behind with CRD changes');
+    const fenceFailed = (error: unknown) => {
+      this.#fenceError = errorMessage(error);
+      errorLog.report(error);
+    };
+    const onSlow = () => fenceFailed('the apiserver is far behind with CRD changes');
     const fence = new Fence(cluster.localClient, cluster.view().local.id, onSlow);
     const backoff = new Backoff(50, 2000);
     while (!signal.aborted) {
@@ -92,12 +105,13 @@ export class Reconciler {
       } catch (error) {
         if (signal.aborted) return;
         gates.metrics.fences.inc({ result: 'failed' });
-        errorLog.report(error);
+        fenceFailed(error);
         for (const [gate, round] of rounds) gates.update(round.crd.name, () => gate.abandonRound(round));
         await sleep(backoff.next(), signal);
         continue;
       }
       gates.metrics.fences.inc({ result: 'passed' });
+      this.#fenceError = undefined;
       errorLog.clear();
       backoff.reset();
       const hashes = new HashCheck(cluster.localClient);
@@ -181,8 +195,8 @@ export class Reconciler {
     log.debug({ crd: name, err: error }, 'publication failed');
     const crd = gates.get(name)?.crd;
     if (crd === undefined) return;
-    this.#failing.add(name);
-    const [first] = this.#failing;
+    this.#failing.set(name, errorMessage(error));
+    const [first] = this.#failing.keys();
     if (first === name) this.#publishErrorLog.report(`${storageVersionName(crd)}: ${errorMessage(error)}`);
   }
 
