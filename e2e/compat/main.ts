@@ -142,6 +142,13 @@ async function commands(t: Test) {
       { hostname: 'b', version: NEW, ...healthy },
     ];
     t.has(overview, { safe: true, apiservers, storageVersions: { unknown: null } }, `the ${build} status`);
+    if (build === 'current') {
+      const reported = overview.apiservers.map(({ uvipVersion, settings, stuckGates }) =>
+        [uvipVersion, settings, stuckGates].map((field) => field !== null),
+      );
+      const expected = nodes.map(({ sidecar }) => Array(3).fill(sidecar.settings.dist === BUILDS.current));
+      t.strictSame(reported, expected, 'nothing is guessed for the released sidecar');
+    }
     const servedBy = Object.fromEntries(overview.partlyServed.map((row) => [row.resource, row.servedBy.join()]));
     t.has(servedBy, { [nameOf(SKEW.deviceClasses)]: 'b', [nameOf(SKEW.leaseCandidates)]: 'a' });
     t.has(routes, [

@@ -1,11 +1,33 @@
 // Each run waits for Leases to be renewed, so the runs of one test go side by side.
+import { join } from 'node:path';
 import t from 'tap';
+import { fenceName } from '../../src/crd/sync/fence.ts';
+import { VERSION } from '../../src/version.ts';
 import { asVersion } from '../../testing/clients/answers.ts';
-import { eventually, grant, NEW, NEW_SERVER, OLD, OLD_SERVER, SKEW, startCluster } from '../../testing/index.ts';
+import { confirmed, Widgets } from '../../testing/fixtures/widgets.ts';
+import {
+  DIST,
+  eventually,
+  grant,
+  NEW,
+  NEW_SERVER,
+  OLD,
+  OLD_SERVER,
+  SKEW,
+  startCluster,
+  startCommand,
+} from '../../testing/index.ts';
 import { runUvip } from '../../testing/programs/uvip.ts';
+import { startWebhook, WEBHOOKS } from '../../testing/stand-ins/webhook.ts';
+import { serverId } from '../../testing/workloads/crd-ledger.ts';
 
+/** Longer than it takes to see that a server has stopped, so that there is a time when it is down and remembered. */
+const SHORT_MEMORY = { flags: ['--peer-memory=35s'] };
 const cluster = await startCluster(t, {
-  servers: [{ ...OLD_SERVER, sidecar: { flags: ['--update-routing=newest'] } }, NEW_SERVER],
+  servers: [
+    { ...OLD_SERVER, sidecar: { flags: ['--update-routing=newest'] } },
+    { ...NEW_SERVER, sidecar: SHORT_MEMORY },
+  ],
   storageVersionApi: true,
   audit: true,
 });
@@ -17,6 +39,38 @@ async function status(kubeconfig: string, ...args: string[]) {
   const result = await runUvip(kubeconfig, ['status', ...args]);
   return { ...result, json: args.includes('json') && result.stdout ? JSON.parse(result.stdout) : undefined };
 }
+
+/** Starts `uvip status --watch`. `next` waits for output that comes after the last that it gave. */
+function watch(kubeconfig: string, output: 'text' | 'json') {
+  const command = [process.execPath, join(DIST, 'main.js'), 'status', '--watch', '-o', output];
+  const run = startCommand(command, { env: { KUBECONFIG: kubeconfig } });
+  t.teardown(run.stop);
+  const all = (): any[] => {
+    const { stdout } = run.result;
+    if (output === 'text') return stdout.split(/^--- .*\n/m).slice(1);
+    return stdout
+      .split('\n')
+      .slice(0, -1)
+      .map((line) => JSON.parse(line));
+  };
+  let seen = 0;
+  async function next(what: string, matches: (update: any) => unknown) {
+    seen = await eventually(what, () => {
+      const index = all().findIndex((update, i) => i >= seen && matches(update));
+      if (index < 0) throw new Error(`the last is ${JSON.stringify(all().at(-1))} ${run.result.stderr}`);
+      return index + 1;
+    });
+    return all()[seen - 1];
+  }
+  return { all, next, stop: run.stop };
+}
+
+for (const name of ['x', 'y', 'z']) await b.direct.create(SKEW.deviceClasses.path, SKEW.deviceClasses.object(name));
+await a.direct.create(SKEW.leaseCandidates.path, SKEW.leaseCandidates.object('x'));
+const widgets = new Widgets('status');
+confirmed(await widgets.install(a.uvip));
+confirmed(await widgets.change(a.uvip, { storage: 'v2' }));
+const watchOfB = watch(b.direct.kubeconfig(), 'json');
 
 t.test('a healthy control plane in mid-upgrade', async (t) => {
   // The least that the command needs.
@@ -31,12 +85,15 @@ t.test('a healthy control plane in mid-upgrade', async (t) => {
   );
   // The time-out only matters on a very busy machine.
   const ask = (kubeconfig, ...args) => status(kubeconfig, '--timeout=1m', ...args);
-  const [json, text, byVersion, byUpdate, refused] = await Promise.all([
+  const [json, text, byVersion, byUpdate, refused, hasty, hastyRoute, misnamed] = await Promise.all([
     ask(a.uvip.kubeconfig(), '-o', 'json'),
     ask(a.direct.kubeconfig(cluster.users.alice)),
     ask(b.direct.kubeconfig(), '--route', 'GET', NAMESPACE, '--client-version', NEW, '-o', 'json'),
     ask(b.uvip.kubeconfig(), '--route', 'patch', NAMESPACE),
     ask(a.uvip.kubeconfig({ token: 'wrong' })),
+    status(a.uvip.kubeconfig(), '--timeout=0s', '-o', 'json'),
+    status(a.uvip.kubeconfig(), '--timeout=0s', '--route', 'GET', NAMESPACE),
+    ask(a.uvip.kubeconfig(), 'nobody'),
   ]);
 
   await t.test('is safe, and its differences are listed', async (t) => {
@@ -53,9 +110,38 @@ t.test('a healthy control plane in mid-upgrade', async (t) => {
     t.equal(json.json.storageVersions.unknown, null);
   });
 
+  await t.test('what each node costs is counted', async (t) => {
+    const [ofA, ofB] = json.json.apiservers.map(({ whileDown }) => whileDown);
+    const counts = [{ resource: nameOf(SKEW.leaseCandidates), objects: 1, unknown: null }];
+    t.strictSame(ofA, { everything: false, namespaceDeletionWaits: true, counts });
+    const objects = Object.fromEntries(ofB.counts.map((count) => [count.resource, count.objects]));
+    t.has(objects, { [nameOf(SKEW.deviceClasses)]: 3, [nameOf(SKEW.resourceClaims)]: 0 });
+  });
+
+  await t.test('settings that differ and CRDs with two stored versions are pointed out', async (t) => {
+    t.same(
+      json.json.sidecarDifferences.map(({ setting }) => setting),
+      ['--update-routing', '--peer-memory'],
+    );
+    t.has(json.json.apiservers, [{ uvipVersion: VERSION }, { settings: { 'peer-memory': '35s' } }]);
+    t.strictSame(json.json.crds, { unknown: null, unmigrated: [{ name: widgets.name, storedVersions: ['v1', 'v2'] }] });
+  });
+
+  await t.test('a look too short to see a renewal finds nothing out', async (t) => {
+    t.has(hasty, { code: 1, json: { safe: false, verdict: 'unknown' } });
+    t.notMatch(hasty.stdout, 'silent');
+    t.equal(hastyRoute.code, 1);
+  });
+
+  await t.test('an unknown name is a mistake', async (t) => {
+    t.match(misnamed, { code: 2, stderr: /no apiserver has the hostname "nobody". There are: a, b/ });
+  });
+
   await t.test('an apiserver alone can tell a user who may only list Leases', async (t) => {
     t.has(text, { code: 0, stderr: '' });
     t.match(text.stdout, /Storage versions were not compared: .*403/);
+    t.match(text.stdout, /deviceclasses +objects unknown: no right to list them/);
+    t.match(text.stdout, /CRDs were not checked: no right/);
     t.match(text.stdout, /\nSAFE to take one apiserver down.\n$/);
   });
 
@@ -75,12 +161,30 @@ t.test('a healthy control plane in mid-upgrade', async (t) => {
     t.match(refused.stderr, /401 Unauthorized/);
   });
 
+  await t.test('while a gate is stuck on b, only b may go down', async (t) => {
+    await watchOfB.next('a safe verdict', ({ safe }) => safe);
+    const webhook = await startWebhook(t, cluster);
+    await webhook.register();
+    const fence = fenceName(await serverId(b));
+    webhook.judge = ({ name }) => (name === fence ? 'deny' : 'allow');
+    await widgets.change(a.direct, { storage: 'v1' });
+    await watchOfB.next('the stuck gate', ({ apiservers }) => apiservers[1]?.stuckGates?.count);
+    const [forAny, forA, forB] = await Promise.all([[], ['a'], ['b']].map((node) => ask(a.uvip.kubeconfig(), ...node)));
+    const problem = `b: the write gate is stuck for ${widgets.name}: the fence fails: .*e2e.example.com.* denied`;
+    t.match(forAny, { code: 3, stdout: new RegExp(`NOT SAFE to take an apiserver down:\n  ${problem}`) });
+    t.match(forA, { code: 3, stdout: new RegExp(`NOT SAFE to take a down:\n  ${problem}`) });
+    t.match(forB, { code: 0, stdout: /\nSAFE to take b down.\n$/ });
+
+    await a.direct.delete(`${WEBHOOKS}/e2e`);
+    await watchOfB.next('the gate to open', ({ safe }) => safe);
+  });
+
   await t.test('with b killed a moment ago, it is not safe, and what was predicted is what answers 503', async (t) => {
     await Promise.all([b.apiserver.stop(), b.sidecar.stop()]);
     const [after, route] = await Promise.all([
-      status(a.uvip.kubeconfig(), '-o', 'json', '--timeout=11s'),
+      status(a.uvip.kubeconfig(), '-o', 'json', '--timeout=12s'),
       eventually('the report of a', async () => {
-        const run = await status(a.direct.kubeconfig(), '--timeout=11s', '--route', 'GET', SKEW.deviceClasses.path);
+        const run = await status(a.direct.kubeconfig(), '--timeout=12s', '--route', 'GET', SKEW.deviceClasses.path);
         return /^a +503/m.test(run.stdout) && run;
       }),
     ]);

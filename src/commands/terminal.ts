@@ -24,3 +24,27 @@ export function table(rows: readonly (readonly string[])[]): string[] {
       .trimEnd(),
   );
 }
+
+export function canRedraw(stream: NodeJS.WriteStream): boolean {
+  return stream.isTTY && process.env['TERM'] !== 'dumb';
+}
+
+/** Replaces what the screen shows. It changes no mode of the terminal, so there is nothing to undo at the end. */
+export function redraw(stream: NodeJS.WriteStream, text: string): void {
+  const [home, clearLine, clearRest] = ['\u001b[H', '\u001b[K', '\u001b[J'];
+  // The last row is the cursor's, and in the last column some terminals wrap and others don't.
+  const lines = fit(text, (stream.columns || 80) - 1, (stream.rows || 24) - 1);
+  // Each line overwrites the old one, since clearing the screen first would flicker.
+  stream.write(`${home}${lines.map((line) => `${line}${clearLine}\n`).join('')}${clearRest}`);
+}
+
+/** Wraps `text`. If it is too tall, lines go from above the last paragraph, which has the conclusion. */
+export function fit(text: string, columns: number, rows: number): string[] {
+  const row = new RegExp(`.{1,${Math.max(1, columns)}}`, 'gu');
+  const lines = text.split('\n').flatMap((line) => line.match(row) ?? ['']);
+  if (lines.length <= rows) return lines;
+  const last = lines.slice(lines.lastIndexOf('') + 1).slice(0, Math.ceil(rows / 2));
+  const first = lines.slice(0, Math.max(0, rows - last.length - 1));
+  const gap = `... ${lines.length - first.length - last.length} lines don't fit ...`.slice(0, columns);
+  return [...first, gap, ...last].slice(-rows);
+}

@@ -1,17 +1,33 @@
 /** The verdict, and all that leads to it. This is what `uvip status -o json` prints. */
-import { sidecarLeaseName } from '../../cluster/leases/format.ts';
+import type { Report } from '../../cluster/leases/report.ts';
 import { formatHostPort } from '../../http/address.ts';
 import type { StorageVersion } from '../../kube/storage-version.ts';
 import { formatVersion } from '../../routing/version.ts';
+import { costOf } from './costs.ts';
 import {
   disagreements,
+  displayName,
   partlyServed,
-  unavailableWithout,
+  settingsOf,
+  sidecarDifferences,
   type Disagreement,
   type PartlyServed,
+  type SidecarDifference,
 } from './differences.ts';
-import { sidecarViews } from './sidecar-views.ts';
-import { ownPeerStatus, type NodeStatus } from './node-status.ts';
+import {
+  healthOf,
+  isReplaced,
+  members,
+  outageOf,
+  sidecarOf,
+  type Health,
+  type Outage,
+  type SidecarHealth,
+} from './health.ts';
+import { isForgotten, type NodeStatus } from './node-status.ts';
+import type { Count, Listed, UnmigratedCrd } from './reads.ts';
+import { sidecarViews, type SidecarView } from './sidecar-views.ts';
+import { judge, type Verdict } from './verdict.ts';
 
 export interface ServerStatus {
   readonly hostname: string;
@@ -19,130 +35,130 @@ export interface ServerStatus {
   /** The effective version. Only a sidecar can tell. */
   readonly version: string | null;
   readonly gitVersion: string | null;
-  /** `running`: it renews its Lease, but no sidecar says whether it is ready. `silent`: it wasn't seen to renew. */
-  readonly health: 'healthy' | 'unready' | 'down' | 'running' | 'silent' | 'replaced';
-  readonly sidecar: 'ready' | 'unready' | 'silent' | 'garbled' | 'none';
+  readonly health: Health | 'replaced' | 'forgotten';
+  readonly sidecar: SidecarHealth;
   readonly address: string | null;
   readonly updateRouting: string | null;
-  /** The built-in resources that answer 503 while it is down. */
-  readonly unavailableWhileDown: readonly string[];
-}
-
-export interface StorageVersions {
-  readonly items: readonly StorageVersion[];
-  /** Why they couldn't be listed, if they couldn't. */
-  readonly unknown: string | null;
-}
-
-export interface Assessment {
-  /** Any one server may be taken down. */
+  readonly uvipVersion: string | null;
+  readonly settings: Readonly<Record<string, string>> | null;
+  readonly stuckGates: NonNullable<Report['stuckGates']> | null;
+  /** The verdict for taking this one down. */
   readonly safe: boolean;
-  /** Empty exactly when it is safe. */
-  readonly problems: readonly string[];
-  readonly apiservers: readonly ServerStatus[];
-  readonly partlyServed: readonly PartlyServed[];
-  readonly storageVersions: { readonly unknown: string | null; readonly disagreeing: readonly Disagreement[] };
-}
-
-export function assess(
-  nodes: readonly NodeStatus[],
-  { items, unknown }: StorageVersions,
-  expected?: number,
-): Assessment {
-  const all = sidecarViews(nodes, items);
-  const running = runningNodes(nodes);
-  const members = unreplaced(nodes, expected);
-  const problems = members.flatMap((node) => problemsOf(node, members));
-  if (members.length === 0) problems.push('kube-system has no Lease of any apiserver');
-  if (members.length === 1) problems.push('there is only one apiserver');
-  if (expected !== undefined && running.length < expected) {
-    problems.push(`${expected} apiservers were expected, but ${running.length} showed signs of life`);
-  }
-  return {
-    safe: problems.length === 0,
-    problems,
-    apiservers: nodes.map((node) => {
-      const { hostname, id, record, report } = node;
-      return {
-        hostname,
-        id,
-        version: record?.catalog ? formatVersion(record.catalog.version) : null,
-        gitVersion: record?.catalog?.gitVersion ?? null,
-        health: members.includes(node) ? healthOf(node) : 'replaced',
-        sidecar: sidecarOf(node),
-        address: record ? formatHostPort(record.address) : null,
-        updateRouting: report?.updateRouting ?? null,
-        unavailableWhileDown: unavailableWithout(id, nodes, all),
-      };
-    }),
-    partlyServed: partlyServed(members),
-    storageVersions: { unknown, disagreeing: disagreements(items, nodes) },
+  readonly down: Outage | null;
+  /** No sidecar remembers it. */
+  readonly forgotten: boolean;
+  /** Its built-in resources that answer 503 while it is down. */
+  readonly unavailableWhileDown: readonly string[];
+  readonly whileDown: {
+    /** Some sidecar has no other server left. Nothing is counted then. */
+    readonly everything: boolean;
+    readonly namespaceDeletionWaits: boolean;
+    /** For each of `unavailableWhileDown` that has objects. */
+    readonly counts: readonly (Count & { readonly resource: string })[];
   };
 }
 
-/** `expected` is how many apiservers the operator says there should be. Leases alone can't tell lost from replaced. */
-export function unreplaced(nodes: readonly NodeStatus[], expected: number | undefined): readonly NodeStatus[] {
-  const running = runningNodes(nodes);
-  return expected !== undefined && running.length >= expected ? running : nodes;
+export interface Assessment extends Verdict {
+  /** Any one server may be taken down, or `node` if there is one. */
+  readonly safe: boolean;
+  readonly node: string | null;
+  readonly apiservers: readonly ServerStatus[];
+  readonly partlyServed: readonly PartlyServed[];
+  readonly sidecarDifferences: readonly SidecarDifference[];
+  readonly storageVersions: { readonly unknown: string | null; readonly disagreeing: readonly Disagreement[] };
+  readonly crds: { readonly unknown: string | null; readonly unmigrated: readonly UnmigratedCrd[] };
 }
 
-function runningNodes(nodes: readonly NodeStatus[]): NodeStatus[] {
-  const inUse = nodes.flatMap(({ report }) => report?.servers ?? []).filter(({ healthy }) => healthy);
-  return nodes.filter(({ id, running, report }) => running || report || inUse.some((server) => server.id === id));
+/** What was read besides the Leases. */
+export interface Readings {
+  readonly storageVersions: Listed<StorageVersion>;
+  readonly crds: Listed<UnmigratedCrd>;
+  /** By `resourceKey`. */
+  readonly counts: ReadonlyMap<string, Count>;
 }
 
-function healthOf(node: NodeStatus): ServerStatus['health'] {
-  const own = ownPeerStatus(node);
-  if (own && !own.healthy) return own.running ? 'unready' : 'down';
-  if (!node.running) return 'silent';
-  return own ? 'healthy' : 'running';
+/** What the operator asked. */
+export interface Query {
+  /** How many apiservers there should be. */
+  readonly expected?: number | undefined;
+  /** The hostname of the node to take down. */
+  readonly node?: string | undefined;
 }
 
-export function sidecarOf({ record, garbled, report }: NodeStatus): ServerStatus['sidecar'] {
-  if (garbled !== undefined) return 'garbled';
-  if (!record) return 'none';
-  if (!report) return 'silent';
-  return report.notReadyReason === undefined ? 'ready' : 'unready';
+export class UnknownNode extends Error {}
+
+/** Throws an UnknownNode if a name is given that no node has. */
+export function findNode(nodes: readonly NodeStatus[], name: string | undefined): NodeStatus | undefined {
+  const found = nodes.find(({ hostname }) => hostname === name);
+  if (found || name === undefined) return found;
+  const known = nodes.length > 0 ? `There are: ${nodes.map(({ hostname }) => hostname).join(', ')}` : 'There are none';
+  throw new UnknownNode(`no apiserver has the hostname ${JSON.stringify(name)}. ${known}.`);
 }
 
-/** Its own faults; failing those, what only other sidecars can see. */
-function problemsOf(node: NodeStatus, nodes: readonly NodeStatus[]): string[] {
-  const own = [apiserverProblem(node), sidecarProblem(node)].filter((problem) => problem !== undefined);
-  const problems = own.length > 0 ? own : nodes.flatMap((observer) => peerProblem(observer, node) ?? []);
-  return problems.map((problem) => `${node.hostname}: ${problem}`);
+export function assess(nodes: readonly NodeStatus[], readings: Readings, { expected, node }: Query = {}): Assessment {
+  const { storageVersions, crds, counts } = readings;
+  const all = sidecarViews(nodes, storageVersions.items);
+  const { verdict, problems } = judge(nodes, expected, findNode(nodes, node));
+  return {
+    safe: verdict === 'safe',
+    verdict,
+    node: node ?? null,
+    problems,
+    apiservers: nodes.map((each) => ({ ...stateOf(each, nodes, expected), ...lossOf(each, nodes, all, counts) })),
+    partlyServed: partlyServed(members(nodes, expected)),
+    sidecarDifferences: sidecarDifferences(nodes),
+    storageVersions: { unknown: storageVersions.unknown, disagreeing: disagreements(storageVersions.items, nodes) },
+    crds: { unknown: crds.unknown, unmigrated: crds.items },
+  };
 }
 
-function apiserverProblem(node: NodeStatus): string | undefined {
-  const health = healthOf(node);
-  if (health === 'down') return 'the apiserver is down';
-  if (health === 'unready') return "the apiserver isn't ready";
-  if (health !== 'silent') return undefined;
-  if (node.identity) return `the apiserver was not seen to renew its Lease, ${node.id}`;
-  if (!node.report) return 'the apiserver has no Lease';
-  return "no apiserver's Lease goes with this hostname: check the sidecar's --hostname-override";
+/** For when the Leases can't be read. It has every field, so that a reader of `--watch` needs no second shape. */
+export function unassessed(cause: string, { node }: Query): Assessment {
+  const unread = { items: [], unknown: cause };
+  const empty = assess([], { storageVersions: unread, crds: unread, counts: new Map() });
+  return { ...empty, verdict: 'unknown', node: node ?? null, problems: [`the Leases can't be read: ${cause}`] };
 }
 
-function sidecarProblem(node: NodeStatus): string | undefined {
-  const lease = sidecarLeaseName(node.id);
-  switch (sidecarOf(node)) {
-    case 'none':
-      return 'it has no sidecar, so its clients are not protected';
-    case 'garbled':
-      return `the sidecar's Lease, ${lease}, is garbled: ${node.garbled}`;
-    case 'silent':
-      return `the sidecar was not seen to renew its Lease, ${lease}`;
-    case 'unready':
-      return `the sidecar isn't ready: ${node.report?.notReadyReason}`;
-    case 'ready':
-      return ownPeerStatus(node) ? undefined : "the sidecar's report leaves out its own apiserver";
-  }
+/** The resources whose objects `assess` wants counted. Asking for those of a server that is down could only hang. */
+export function keysToCount(nodes: readonly NodeStatus[], storageVersions: readonly StorageVersion[]): string[] {
+  const all = sidecarViews(nodes, storageVersions);
+  const costs = nodes.filter((node) => !outageOf(node, nodes)).map((node) => costOf(node, all));
+  return [...new Set(costs.flatMap(({ everything, listable }) => (everything ? [] : listable)))];
 }
 
-/** A server that one sidecar can't use is no fallback for that sidecar's clients. */
-function peerProblem({ hostname, report }: NodeStatus, { id }: NodeStatus): string | undefined {
-  if (!report) return undefined;
-  const peerStatus = report.servers.find((server) => server.id === id);
-  if (!peerStatus?.healthy) return `the sidecar of ${hostname} doesn't see it as healthy`;
-  if (!peerStatus.acceptsFrontProxy) return `it doesn't accept the front-proxy pair of the sidecar of ${hostname}`;
-  return undefined;
+function stateOf(node: NodeStatus, nodes: readonly NodeStatus[], expected: number | undefined) {
+  const { hostname, id, record, report } = node;
+  const forgotten = isForgotten(node, nodes);
+  const health = forgotten ? 'forgotten' : healthOf(node, nodes);
+  return {
+    hostname,
+    id,
+    version: record?.catalog ? formatVersion(record.catalog.version) : null,
+    gitVersion: record?.catalog?.gitVersion ?? null,
+    health: isReplaced(node, nodes, expected) ? 'replaced' : health,
+    sidecar: sidecarOf(node),
+    address: record ? formatHostPort(record.address) : null,
+    updateRouting: report?.updateRouting ?? null,
+    uvipVersion: report?.uvipVersion ?? null,
+    settings: report?.settings ? settingsOf(report) : null,
+    stuckGates: report?.stuckGates ?? null,
+    safe: judge(nodes, expected, node).verdict === 'safe',
+    down: outageOf(node, nodes),
+    forgotten,
+  } satisfies Partial<ServerStatus>;
+}
+
+function lossOf(
+  node: NodeStatus,
+  nodes: readonly NodeStatus[],
+  all: readonly SidecarView[],
+  known: Readings['counts'],
+) {
+  const { everything, keys, listable, namespaceDeletionWaits } = costOf(node, all);
+  const countOf = (key: string): Count => {
+    if (outageOf(node, nodes)) return { objects: null, unknown: `${node.hostname} is down` };
+    return known.get(key) ?? { objects: null, unknown: 'not counted yet' };
+  };
+  const counts = everything ? [] : listable.toSorted().map((key) => ({ resource: displayName(key), ...countOf(key) }));
+  return { unavailableWhileDown: keys.map(displayName), whileDown: { everything, namespaceDeletionWaits, counts } };
 }

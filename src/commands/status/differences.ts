@@ -1,7 +1,6 @@
-/** Where the apiservers differ: in what they serve, and in how they store it. */
-import { Refusal } from '../../kube/status.ts';
+/** Where the nodes differ: in what they serve, in how they store it, and in how their sidecars are set up. */
+import type { Report } from '../../cluster/leases/report.ts';
 import { belongsToCrd, type StorageVersion } from '../../kube/storage-version.ts';
-import { ask, without, type SidecarView } from './sidecar-views.ts';
 import type { NodeStatus } from './node-status.ts';
 
 export interface PartlyServed {
@@ -17,6 +16,12 @@ export interface Disagreement {
   readonly encodings: readonly { readonly hostname: string; readonly version: string }[];
 }
 
+export interface SidecarDifference {
+  /** `version`, or a flag such as `--peer-memory`. */
+  readonly setting: string;
+  readonly values: readonly { readonly value: string; readonly hostnames: readonly string[] }[];
+}
+
 /** Among the servers whose resources are known. A subresource is listed only if it differs from its resource. */
 export function partlyServed(nodes: readonly NodeStatus[]): PartlyServed[] {
   const known = nodes.filter(({ record }) => record?.catalog);
@@ -27,15 +32,6 @@ export function partlyServed(nodes: readonly NodeStatus[]): PartlyServed[] {
   return builtInKeys(known)
     .filter((key) => servedBy(key).length < known.length && !followsParent(key))
     .map((key) => ({ resource: displayName(key), servedBy: servedBy(key) }));
-}
-
-/** The built-in resources that some sidecar would refuse with this server down. */
-export function unavailableWithout(id: string, nodes: readonly NodeStatus[], all: readonly SidecarView[]): string[] {
-  const after = all.map((sidecarView) => without(sidecarView, id));
-  const isRefused = (key: string) =>
-    after.some((sidecarView) => ask(sidecarView, { method: 'GET', target: pathOf(key) }) instanceof Refusal);
-  const refused = new Set(builtInKeys(nodes).filter(isRefused));
-  return [...refused].filter((key) => parentOf(key) === key || !refused.has(parentOf(key))).map(displayName);
 }
 
 export function disagreements(objects: readonly StorageVersion[], nodes: readonly NodeStatus[]): Disagreement[] {
@@ -54,20 +50,37 @@ export function disagreements(objects: readonly StorageVersion[], nodes: readonl
     .filter(({ encodings }) => new Set(encodings.map(({ version }) => version)).size > 1);
 }
 
+/** By flag name. The first release reports only one. */
+export function settingsOf({ updateRouting, settings }: Report): Record<string, string> {
+  return { 'update-routing': updateRouting, ...settings };
+}
+
+/** A sidecar that doesn't report a setting is left out of its comparison. */
+export function sidecarDifferences(nodes: readonly NodeStatus[]): SidecarDifference[] {
+  const reported = nodes.flatMap(({ hostname, report }) => {
+    if (!report) return [];
+    const flags = Object.entries(settingsOf(report)).map(([name, value]) => ({ setting: `--${name}`, value }));
+    const version = report.uvipVersion === undefined ? [] : [{ setting: 'version', value: report.uvipVersion }];
+    return [...version, ...flags].map((entry) => ({ ...entry, hostname }));
+  });
+  return [...Map.groupBy(reported, ({ setting }) => setting)]
+    .map(([setting, entries]) => ({
+      setting,
+      values: [...Map.groupBy(entries, ({ value }) => value)].map(([value, same]) => {
+        return { value, hostnames: same.map(({ hostname }) => hostname) };
+      }),
+    }))
+    .filter(({ values }) => values.length > 1);
+}
+
 function builtInKeys(nodes: readonly NodeStatus[]): string[] {
   return [...new Set(nodes.flatMap(({ record }) => [...(record?.catalog?.keys ?? [])]))].sort();
 }
 
-function parentOf(key: string): string {
+export function parentOf(key: string): string {
   return key.split('/').slice(0, 3).join('/');
 }
 
-function displayName(key: string): string {
+export function displayName(key: string): string {
   return key.replace(/^\//, '');
-}
-
-function pathOf(key: string): string {
-  const [group, version, resource, subresource] = key.split('/');
-  const object = `${group ? `/apis/${group}` : '/api'}/${version}/${resource}/name`;
-  return subresource ? `${object}/${subresource}` : object;
 }

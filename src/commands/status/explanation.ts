@@ -2,7 +2,7 @@
 import { Refusal } from '../../kube/status.ts';
 import { REASONS } from '../../routing/route.ts';
 import { formatVersion } from '../../routing/version.ts';
-import { sidecarOf } from './assessment.ts';
+import { sidecarOf } from './health.ts';
 import { ask, type Question, type SidecarView } from './sidecar-views.ts';
 import type { NodeStatus } from './node-status.ts';
 

@@ -1,12 +1,14 @@
 /** Finds out from the Leases which apiservers and sidecars are running now. */
 import { sidecarLeaseName, type ApiserverIdentity, type SidecarRecord } from '../../cluster/leases/format.ts';
 import { LeaseLiveness } from '../../cluster/leases/liveness.ts';
-import { parseReport, type Report } from '../../cluster/leases/report.ts';
+import { parseReport, type PeerStatus, type Report } from '../../cluster/leases/report.ts';
 import { hasStatus } from '../../kube/client.ts';
 import { sleep } from '../../runtime/wait.ts';
 import type { Leases } from '../../cluster/leases/list.ts';
 
-const POLL_MS = 500;
+export const POLL_MS = 500;
+/** Leases are due every 10 s. An apiserver adds some jitter, and the write itself takes time. */
+export const RENEWAL_MS = 12_000;
 /** A balancer may hand out a server that has just gone. */
 const TRIES = 3;
 
@@ -22,6 +24,8 @@ export interface NodeStatus {
   readonly running: boolean;
   /** Undefined unless its sidecar has been seen to write it. */
   readonly report: Report | undefined;
+  /** Its Leases have been watched for so long that the lack of a renewal means something. */
+  readonly watched: boolean;
 }
 
 export class NodeObserver {
@@ -29,9 +33,11 @@ export class NodeObserver {
   /** By Lease name. */
   readonly #liveness = new Map<string, LeaseLiveness>();
   #isFirstLook = true;
+  #firstLookAt = 0;
 
   /** Takes one list of the Leases after another. A server whose Leases vanish meanwhile stays in the result. */
   look({ identities, sidecars, garbled }: Leases, now: number): NodeStatus[] {
+    if (this.#isFirstLook) this.#firstLookAt = now;
     for (const { id, hostname } of [...sidecars, ...identities]) {
       this.#hostnames.set(id, hostname || (this.#hostnames.get(id) ?? id));
     }
@@ -49,10 +55,17 @@ export class NodeObserver {
         garbled: reported && !report ? 'it has no readable report' : unreadable,
         running: identity !== undefined && this.#isRunning(id, identity.renewTime, now),
         report: reported ? report : undefined,
+        watched: now - this.#firstLookAt >= RENEWAL_MS,
       };
     });
     this.#isFirstLook = false;
     return nodes.sort((a, b) => a.hostname.localeCompare(b.hostname, 'en', { numeric: true }));
+  }
+
+  /** Forgets the renewals that it has seen, but not which servers there are. */
+  restart(): void {
+    this.#liveness.clear();
+    this.#isFirstLook = true;
   }
 
   #isRunning(lease: string, renewTime: string, now: number): boolean {
@@ -72,6 +85,27 @@ export function ownPeerStatus({ id, report }: NodeStatus) {
   return report?.servers.find((server) => server.id === id);
 }
 
+/** What each sidecar that has reported says of a server, if it lists it. */
+export function peerStatuses({ id }: NodeStatus, nodes: readonly NodeStatus[]): PeerStatus[] {
+  return nodes.flatMap(({ report }) => report?.servers.filter((server) => server.id === id) ?? []);
+}
+
+/** The ready sidecars that don't list a server. One that isn't ready may just not have read the Leases yet. */
+export function forgottenBy({ id }: NodeStatus, nodes: readonly NodeStatus[]): NodeStatus[] {
+  return nodes.filter(
+    ({ report }) => report && report.notReadyReason === undefined && !report.servers.some((server) => server.id === id),
+  );
+}
+
+/** It shows no sign of running, and no sidecar that has reported lists it. Nothing but its Leases speaks of it. */
+export function isUnlisted(node: NodeStatus, nodes: readonly NodeStatus[]): boolean {
+  return !node.running && !node.report && peerStatuses(node, nodes).length === 0;
+}
+
+export function isForgotten(node: NodeStatus, nodes: readonly NodeStatus[]): boolean {
+  return node.watched && isUnlisted(node, nodes) && forgottenBy(node, nodes).length > 0;
+}
+
 /** Waiting longer would tell nothing more about it. */
 export function isKnown(node: NodeStatus): boolean {
   // A running sidecar soon repairs a Lease that is garbled.
@@ -79,11 +113,15 @@ export function isKnown(node: NodeStatus): boolean {
   return node.running || ownPeerStatus(node)?.healthy === false;
 }
 
-/** Looks until every node's state is known, or `timeoutMs` have passed since the first look. */
+/**
+ * Looks until every node's state is known, or `timeoutMs` have passed since the first look. It goes on for as long as
+ * `isBusy`, so that the result isn't old by the time that the caller's other reads have ended.
+ */
 export async function observeNodes(
   read: () => Promise<Leases>,
   timeoutMs: number,
   signal: AbortSignal,
+  isBusy: (nodes: readonly NodeStatus[]) => boolean = () => false,
 ): Promise<NodeStatus[]> {
   const observer = new NodeObserver();
   let deadline: number | undefined;
@@ -92,8 +130,9 @@ export async function observeNodes(
     const now = performance.now();
     deadline ??= now + timeoutMs;
     const nodes = observer.look(leases, now);
-    if (nodes.every(isKnown) || now >= deadline) return nodes;
-    await sleep(Math.min(POLL_MS, deadline - now), signal);
+    const done = now >= deadline || nodes.every((node) => isKnown(node) || isForgotten(node, nodes));
+    if (!isBusy(nodes) && done) return nodes;
+    await sleep(done ? POLL_MS : Math.min(POLL_MS, deadline - now), signal);
     if (signal.aborted) throw new Error('interrupted');
   }
 }

@@ -3,6 +3,9 @@ import type { Assessment, ServerStatus } from './assessment.ts';
 import type { Explanation } from './explanation.ts';
 import { printable, table } from '../terminal.ts';
 
+/** Of a list that can have thousands. */
+const MAX_ROWS = 10;
+
 const indented = (lines: readonly string[]) => lines.map((line) => `  ${line}`);
 
 function paragraphs(...blocks: (readonly string[])[]): string {
@@ -12,14 +15,23 @@ function paragraphs(...blocks: (readonly string[])[]): string {
     .join('\n\n');
 }
 
-export function assessmentText(assessment: Assessment): string {
-  const { apiservers, safe, problems } = assessment;
+/** `now` is the wall clock's time, in milliseconds. */
+export function assessmentText(assessment: Assessment, now = Date.now()): string {
+  const { apiservers, node } = assessment;
+  if (apiservers.length === 0) return paragraphs(verdict(assessment));
+  const down = apiservers.filter((server) => server.down);
+  const next = apiservers.filter((server) => !server.down && (node === null || server.hostname === node));
   return paragraphs(
     table([['APISERVER', 'VERSION', 'HEALTH', 'SIDECAR', 'ADDRESS'], ...apiservers.map(serverRow)]),
-    resources(assessment),
-    ...apiservers.map((server) => cost(server, apiservers)),
-    storage(assessment),
-    safe ? ['SAFE to take one apiserver down.'] : ['NOT SAFE to take an apiserver down:', ...indented(problems)],
+    ...down.map((server) => outage(server, now)),
+    apiservers
+      .filter(({ forgotten }) => forgotten)
+      .map(({ hostname }) => `${hostname} has been forgotten: what only it served answers 404.`),
+    ...next.map((server) => cost(server)),
+    resources(assessment, [...down, ...next]),
+    sidecars(assessment),
+    [...storage(assessment), ...crds(assessment)],
+    verdict(assessment),
   );
 }
 
@@ -28,23 +40,85 @@ function serverRow({ hostname, version, gitVersion, health, sidecar, address }: 
   return [hostname, version === null ? 'unknown' : release, health, sidecar, address ?? '-'];
 }
 
-function resources({ apiservers, partlyServed }: Assessment): string[] {
-  const unknown = apiservers.filter(({ version }) => version === null).map(({ hostname }) => hostname);
-  const caveat = unknown.length > 0 ? [`No sidecar has said what these serve: ${unknown.join(', ')}.`] : [];
-  if (partlyServed.length > 0) {
-    const rows = partlyServed.map(({ resource, servedBy }) => [resource, servedBy.join(', ')]);
-    return ['Resources that only some serve:', ...indented(table(rows)), ...caveat];
+function outage(server: ServerStatus, now: number): string[] {
+  const { hostname, down, unavailableWhileDown } = server;
+  if (!down) return [];
+  const { since, forgetAt, forgottenBy, unreportedBy } = down;
+  const lines = cost(server, 'Meanwhile');
+  const allAgree = unreportedBy.length + forgottenBy.length === 0;
+  if (forgetAt !== null && forgetAt !== 'never') lines.push(`It will be forgotten at ${when(forgetAt, now)}.`);
+  else if (allAgree && forgetAt === null) lines.push('No sidecar says yet when it will be forgotten.');
+  else if (allAgree) lines.push("It is remembered until it is back, or you run 'uvip forget'.");
+  if (unreportedBy.length > 0) {
+    lines.push(
+      `The older uvip on ${unreportedBy.join(', ')} forgets it after its --peer-memory, and doesn't say when.`,
+    );
   }
-  return caveat.length > 0 || apiservers.length < 2 ? caveat : ['Every apiserver serves the same resources.'];
+  if (forgottenBy.length > 0) lines.push(`It is forgotten already on ${forgottenBy.join(', ')}.`);
+  if (unavailableWhileDown.length > 0) {
+    lines.push('Once it is forgotten, its resources answer 404 and their dependents may be deleted.');
+  }
+  lines.push(`Bring it back, in either release, or give it up with: uvip forget ${hostname}`);
+  return [`${hostname} ${since === null ? 'is down' : `has been down since ${when(since, now)}`}.`, ...indented(lines)];
 }
 
-function cost(server: ServerStatus, apiservers: readonly ServerStatus[]): string[] {
-  const { hostname, unavailableWhileDown } = server;
+/** Such as `2026-01-02 03:04:05 UTC (in 7m)`. */
+function when(time: string, now: number): string {
+  const ms = Date.parse(time) - now;
+  const minutes = Math.floor(Math.abs(ms) / 60_000);
+  const span =
+    minutes < 1
+      ? `${Math.round(Math.abs(ms) / 1000)}s`
+      : `${minutes >= 60 ? `${Math.floor(minutes / 60)}h` : ''}${minutes % 60}m`;
+  return `${time.replace('T', ' ').replace('Z', ' UTC')} (${ms > 0 ? `in ${span}` : `${span} ago`})`;
+}
+
+function cost({ hostname, unavailableWhileDown, whileDown }: ServerStatus, lead = `While ${hostname} is down`) {
+  if (whileDown.everything) return [`${lead}, uvip has no server left, and everything answers 503.`];
   if (unavailableWhileDown.length === 0) return [];
-  if (!apiservers.some((other) => other !== server && other.health === 'healthy')) {
-    return [`While ${hostname} is down, uvip has no healthy server left, and everything answers 503.`];
+  const rows = unavailableWhileDown.map((resource) => {
+    const count = whileDown.counts.find((each) => each.resource === resource);
+    if (!count) return [resource, ''];
+    const { objects, unknown } = count;
+    return [
+      resource,
+      objects === null ? `objects unknown: ${unknown}` : `${objects} object${objects === 1 ? '' : 's'}`,
+    ];
+  });
+  const waits = whileDown.namespaceDeletionWaits ? 'namespace deletion waits and ' : '';
+  return [`${lead}, ${waits}these answer 503:`, ...indented(table(rows))];
+}
+
+/** What the costs of the servers in `shown` have named isn't listed again. */
+function resources({ apiservers, partlyServed }: Assessment, shown: readonly ServerStatus[]): string[] {
+  const members = apiservers.filter(({ health }) => health !== 'forgotten' && health !== 'replaced');
+  const unknown = members.filter(({ version }) => version === null).map(({ hostname }) => hostname);
+  const caveat = unknown.length > 0 ? [`No sidecar has said what these serve: ${unknown.join(', ')}.`] : [];
+  if (partlyServed.length === 0) {
+    return caveat.length > 0 || members.length < 2 ? caveat : ['Every apiserver serves the same resources.'];
   }
-  return [`While ${hostname} is down, these answer 503:`, ...indented(unavailableWhileDown)];
+  const named = new Set(shown.flatMap((server) => (server.whileDown.everything ? [] : server.unavailableWhileDown)));
+  const rows = partlyServed
+    .filter(({ resource }) => !named.has(resource))
+    .map(({ resource, servedBy }) => [resource, servedBy.join(', ')]);
+  const title = `${named.size > 0 ? 'Other resources' : 'Resources'} that only some serve:`;
+  return rows.length > 0 ? [title, ...indented(table(rows)), ...caveat] : caveat;
+}
+
+function sidecars({ apiservers, sidecarDifferences }: Assessment): string[] {
+  const rows = sidecarDifferences.map(({ setting, values }) => [
+    setting,
+    values.map(({ value, hostnames }) => `${value} on ${hostnames.join(', ')}`).join('; '),
+  ]);
+  const older = apiservers
+    .filter(({ updateRouting, uvipVersion }) => updateRouting !== null && uvipVersion === null)
+    .map(({ hostname }) => hostname);
+  return [
+    ...list('The sidecars differ:', rows),
+    ...(older.length > 0
+      ? [`The older uvip on ${older.join(', ')} doesn't report its version, most settings, or stuck gates.`]
+      : []),
+  ];
 }
 
 function storage({ storageVersions: { unknown, disagreeing } }: Assessment): string[] {
@@ -54,7 +128,28 @@ function storage({ storageVersions: { unknown, disagreeing } }: Assessment): str
     name,
     encodings.map(({ hostname, version }) => `${hostname}: ${version}`).join(', '),
   ]);
-  return ["Storage versions that disagree (don't migrate these yet):", ...indented(table(rows))];
+  return list("Storage versions that disagree (don't migrate these yet):", rows);
+}
+
+function crds({ crds: { unknown, unmigrated } }: Assessment): string[] {
+  if (unknown !== null) return [`CRDs were not checked: ${unknown}`];
+  const rows = unmigrated.map(({ name, storedVersions }) => [name, storedVersions.join(', ')]);
+  return list('CRDs with more than one stored version:', rows);
+}
+
+function list(title: string, rows: readonly string[][]): string[] {
+  const more = rows.length > MAX_ROWS ? [`and ${rows.length - MAX_ROWS} more, which -o json lists`] : [];
+  return rows.length > 0 ? [title, ...indented([...table(rows.slice(0, MAX_ROWS)), ...more])] : [];
+}
+
+function verdict({ verdict, node, problems, apiservers }: Assessment): string[] {
+  if (verdict === 'safe') return [`SAFE to take ${node ?? 'one apiserver'} down.`];
+  const subject = node ?? 'an apiserver';
+  if (verdict === 'unknown') return [`UNKNOWN whether it is safe to take ${subject} down:`, ...indented(problems)];
+  const exceptions = apiservers
+    .filter((server) => node === null && server.safe && !server.down && !server.forgotten)
+    .map(({ hostname }) => `Only ${hostname} itself may be taken down.`);
+  return [`NOT SAFE to take ${subject} down:`, ...indented(problems), ...(exceptions.length === 1 ? exceptions : [])];
 }
 
 export function explanationText({ method, path, clientVersion, routes }: Explanation): string {

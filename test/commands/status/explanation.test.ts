@@ -34,6 +34,13 @@ t.test('each sidecar answers from its own view and settings', async (t) => {
   t.same(routes(cutOff, THINGS), ['503 no-healthy-server', 'c peer-only', 'c local']);
 });
 
+t.test("a server that isn't ready is the last resort", async (t) => {
+  const sees = { b: { healthy: false, lastResort: true } };
+  const nodes = { a: { ...OLD, sees }, b: { ...NEW, sees } };
+  t.same(routes(nodes, THINGS), ['b none-ready', 'b none-ready']);
+  t.same(routes(nodes, 'GET /api/v1/pods'), ['a local', 'a local-unhealthy']);
+});
+
 t.test('nothing is guessed for a sidecar that is silent or missing', async (t) => {
   const nodes = { a: { ...OLD, sidecar: 'none' }, b: { ...NEW, sidecar: 'silent' } };
   t.same(routes(nodes, THINGS), ['a no-sidecar', ' no-report']);
@@ -56,7 +63,8 @@ t.test("the text has the router's reason and the client's warning", async (t) =>
 t.test('mistakes on the command line are named', async (t) => {
   const printed = t.capture(console, 'error');
   const cases: [string, RegExp][] = [
-    ['GET /api', /unexpected argument "GET"/],
+    ['GET /api', /unexpected argument "\/api": give one NODE, or use --route/],
+    ['--watch --route GET /api', /doesn't go with --route/],
     ['--client-version 1.34', /--client-version needs --route/],
     ['--route /api', /needs a method and a path/],
     ['--route FETCH api', /not an HTTP method[^]*must start with \//],

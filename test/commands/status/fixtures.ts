@@ -5,11 +5,25 @@ import { groupsOf } from '../../discovery/fixtures.ts';
 
 export const OLD = { minor: 33, apis: { v1: ['pods'], 'old.k8s.io/v1': ['relics'] } };
 export const NEW = { minor: 34, apis: { v1: ['pods', 'pods/resize'], 'new.k8s.io/v1': ['things', 'things/status'] } };
-export const NO_STORAGE = { items: [], unknown: null };
+export const DOWN = { healthy: false, running: false };
+export const GONE = { apiserver: 'silent', sidecar: 'silent' };
+const NONE = { items: [], unknown: null };
+export const NOTHING_READ = { storageVersions: NONE, crds: NONE, counts: new Map() };
+
+/** Every resource can be listed and deleted, but `reviews`. Those named `…classes` have no namespace. */
+function discovery(apis) {
+  const groups: any[] = groupsOf(apis);
+  for (const resource of groups.flatMap(({ versions }) => versions).flatMap(({ resources }) => resources)) {
+    resource.verbs = resource.resource === 'reviews' ? ['create'] : ['get', 'list', 'delete'];
+    if (resource.resource.endsWith('classes')) resource.scope = 'Cluster';
+  }
+  return groups;
+}
 
 /**
  * Nodes are written `{ a: OLD, b: { ...NEW, apiserver: 'silent' } }`. `apiserver` and `sidecar` may be `silent` or
- * `none`. `sees` changes what that node's sidecar reports of others, who are otherwise healthy.
+ * `none`. `sees` changes what that node's sidecar reports of others, who are otherwise healthy, and
+ * `forgotten` leaves one out. `says` changes the rest of its report, and `released` makes it the first release's.
  */
 export function leases(nodes: Record<string, any>, renewTime: string) {
   const entries = Object.entries(nodes);
@@ -27,15 +41,20 @@ export function leases(nodes: Record<string, any>, renewTime: string) {
     .map(([name, node]) => {
       const { minor, apis, obstacle, updateRouting = 'local', sees = {}, gitVersion = `v1.${minor}.1` } = node;
       const well = { hasSidecar: true, running: true, healthy: true, takesOurWord: true };
-      const servers = entries.map(([other]) => ({ id: `id-${other}`, ...well, ...sees[other] }));
+      const servers = entries
+        .filter(([other]) => sees[other] !== 'forgotten')
+        .map(([other]) => ({ id: `id-${other}`, ...well, ...sees[other] }));
+      const added = node.released
+        ? {}
+        : { uvipVersion: '1.0.0', settings: { 'peer-memory': 'unset' }, stuckGates: { count: 0, gates: [] } };
       const version = { major: 1, minor };
       const lease = writeSidecarLease({
         id: `id-${name}`,
         hostname: name,
         address: { host: '10.0.0.1', port: 6443 },
-        catalog: createCatalog({ version, gitVersion, groups: groupsOf(apis) as any, openApi: new Map() }),
+        catalog: createCatalog({ version, gitVersion, groups: discovery(apis), openApi: new Map() }),
         crdDigest: undefined,
-        report: node.report ?? JSON.stringify({ obstacle, updateRouting, servers }),
+        report: node.report ?? JSON.stringify({ obstacle, updateRouting, servers, ...added, ...node.says }),
         renewTime: timeFor(node.sidecar),
       });
       return readSidecarLease(lease);
@@ -43,9 +62,9 @@ export function leases(nodes: Record<string, any>, renewTime: string) {
   return { identities, sidecars, garbled: [] };
 }
 
-/** What two looks, a renewal apart, find. */
-export function nodeStatuses(nodes: Record<string, any>) {
+/** What two looks find. By default they are more than a renewal apart. */
+export function nodeStatuses(nodes: Record<string, any>, apartMs = 15_000) {
   const observer = new NodeObserver();
   observer.look(leases(nodes, 'first'), 0);
-  return observer.look(leases(nodes, 'second'), 10_000);
+  return observer.look(leases(nodes, 'second'), apartMs);
 }

@@ -46,6 +46,13 @@ t.test('a failed look is repeated, unless it was refused', async (t) => {
   await t.rejects(observeNodes(refused, 60_000, signal), { message: 'refusal 1' });
 });
 
+t.test('it keeps looking while the caller is busy', async (t) => {
+  let looks = 0;
+  const read = async () => leases(NODES, `look ${++looks}`);
+  await observeNodes(read, 0, signal, () => looks < 2);
+  t.equal(looks, 2);
+});
+
 t.test('an interrupted wait gives no result', async (t) => {
   const read = async () => leases(NODES, 'same');
   await t.rejects(observeNodes(read, 60_000, AbortSignal.abort()), { message: 'interrupted' });
