@@ -126,9 +126,10 @@ export class MergedDiscovery {
 
 function createBasis(view: View): Basis {
   const union = new CatalogUnion(view);
-  const servers = view.servers.map(({ id, healthy, catalog }) => [
+  const servers = view.servers.map(({ id, healthy, lastResort, catalog }) => [
     id,
     healthy,
+    lastResort,
     catalog && [catalog.version, catalog.digest, [...catalog.openApi]],
   ]);
   const inputs = JSON.stringify([view.complete, servers, [...union.sharedGroupVersions]]);

@@ -1,7 +1,7 @@
-import { groupName, type ResourceDiscovery } from '../../kube/api-discovery.ts';
+import { groupName, resourceKey, type ResourceDiscovery } from '../../kube/api-discovery.ts';
 import { KUBERNETES_GROUPS } from '../../routing/kubernetes-groups.ts';
 import { compareVersions } from '../../routing/version.ts';
-import type { Catalog, Server, View } from '../../routing/view.ts';
+import { isUsable, type Catalog, type Server, type View } from '../../routing/view.ts';
 import { addMissing, compareApiVersions, compareNames, mergeGroupOrders } from './order.ts';
 
 export type KnownServer = Server & { readonly catalog: Catalog };
@@ -33,6 +33,15 @@ export function uniteResources(
   return addMissing(completed, others, ({ resource }) => resource);
 }
 
+/**
+ * The quota controller and the garbage collector start an informer for all that can be watched, and wait for each to
+ * sync, the first of them for ever. The other verbs stay, so that namespace deletion still waits for the objects.
+ */
+function withoutWatch(resource: ResourceDiscovery): ResourceDiscovery {
+  const { verbs } = resource;
+  return verbs?.includes('watch') ? { ...resource, verbs: verbs.filter((verb) => verb !== 'watch') } : resource;
+}
+
 /** The built-in APIs of every running or remembered server together: what routing will find a server for. */
 export class CatalogUnion {
   /** By group, in priority order, and then by version. */
@@ -47,10 +56,15 @@ export class CatalogUnion {
     for (const name of mergeGroupOrders(orders)) this.#groups.set(name, new Map());
     this.#groupsOfEveryServer = new Set(orders[0]?.filter((name) => orders.every((order) => order.includes(name))));
 
+    const usable = knownServers(view).filter(isUsable);
+    const canBeWatched = (key: string) => usable.some(({ catalog }) => catalog.keys.has(key));
     for (const group of catalogs.flatMap(({ groups }) => groups)) {
       const versions = this.#groups.get(groupName(group));
       for (const { version, resources = [] } of group.versions ?? []) {
-        if (resources.length > 0) versions?.set(version, uniteResources(versions.get(version) ?? [], resources));
+        const listed = resources.map((resource) =>
+          canBeWatched(resourceKey(groupName(group), version, resource.resource)) ? resource : withoutWatch(resource),
+        );
+        if (listed.length > 0) versions?.set(version, uniteResources(versions.get(version) ?? [], listed));
       }
     }
 
