@@ -7,6 +7,7 @@ import { bugsLogged, CRDS, UNKNOWN, warningsFromNow, widgets } from '../../testi
 import { leasePath, plantLease, startImpostor } from '../../testing/stand-ins/peers.ts';
 
 const GPU = `${SKEW.deviceClasses.path}/gpu`;
+const FORGOT = 'forgot an apiserver that has been down too long';
 const A_DAY_AHEAD = `const Real = Date;
   globalThis.Date = class extends Real {
     constructor(...given) { super(...(given.length > 0 ? given : [Date.now()])); }
@@ -26,7 +27,9 @@ const ask = async (node, path, options?) => outcome(await node.uvip.request(path
 const annotations = async (hostname) => (await a.direct.get(leasePath(hostname))).metadata.annotations;
 const annotate = (changes) => a.direct.patch(leasePath('b'), { metadata: { annotations: changes } });
 const warningsAbout = (hostname) =>
-  a.sidecar.logs().filter(({ peer, level }) => peer === apiserverId(hostname) && level === 'warn');
+  a.sidecar
+    .logs()
+    .filter(({ peer, level, msg }) => peer === apiserverId(hostname) && level === 'warn' && msg !== FORGOT);
 
 /** Plants a Lease, and gives all that `a` has to say about it. */
 async function verdictsOn(hostname, host) {
@@ -172,8 +175,11 @@ t.test('a sidecar that is removed for good, and peers that never come back', asy
 
   const leases = async () => (await a.direct.get(`${LEASES_PATH}?labelSelector=uvip.io/sidecar`)).items;
   await eventually('the planted Leases to be deleted', async () => (await leases()).length === 2);
-  const forgotten = a.sidecar.logs().filter(({ msg }) => msg === 'forgot an apiserver that has been down too long');
-  t.ok(forgotten.some(({ peer }) => peer === apiserverId('bare')));
+  const forgotten = a.sidecar.logs().filter(({ msg }) => msg === FORGOT);
+  t.has(
+    forgotten.find(({ peer }) => peer === apiserverId('bare')),
+    { level: 'warn', hostname: 'bare' },
+  );
   t.same(
     (await a.sidecar.metrics())
       .find('uvip_apiserver_info')

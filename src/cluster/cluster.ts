@@ -12,14 +12,17 @@ import { Backend } from './backend/backend.ts';
 import { LeaseRenewer } from './leases/renewer.ts';
 import { PeerTracker, type PeerSummary } from './peers/tracker.ts';
 import { LeaseSweeper } from './leases/sweeper.ts';
-import { describeLocal } from './local-server.ts';
+import { LeaseReconciler } from './leases/reconciler.ts';
+import { LocalMemory } from './local-memory.ts';
+import { describeLocal, localCatalog } from './local-server.ts';
 import { StorageVersions } from './storage-versions.ts';
 import { buildView } from './view-builder.ts';
 
 export interface ClusterOptions {
   readonly hostname: string;
   readonly advertised: HostPort;
-  readonly memoryMs: number;
+  /** An explicit `--peer-memory`. */
+  readonly memoryMs: number | undefined;
   /** What the sidecar's Lease says for `uvip status`. */
   readonly report: () => string;
   readonly credentials: Credentials;
@@ -41,6 +44,8 @@ export class Cluster {
   readonly #peers: PeerTracker;
   readonly #leases: LeaseInformer;
   readonly #renewer: LeaseRenewer;
+  readonly #reconciler: LeaseReconciler;
+  readonly #localMemory: LocalMemory;
   /** Goes through a peer while the local apiserver is down, so that the view stays current. */
   readonly #client: KubeClient;
   readonly #storageVersions: StorageVersions;
@@ -59,7 +64,8 @@ export class Cluster {
     const { hostname, advertised, memoryMs, report, log } = options;
     this.#options = options;
     this.#id = apiserverId(hostname);
-    this.#local = this.#createBackend(this.#id, undefined);
+    this.#local = this.#createBackend({ id: this.#id, hostname }, undefined);
+    this.#localMemory = new LocalMemory({ id: this.#id, hostname, memoryMs, log }, performance.now());
     this.localClient = this.#local.client;
     this.#client = createClient(
       () => (this.#source ?? this.#local).ownEndpoint(),
@@ -68,8 +74,8 @@ export class Cluster {
     this.#peers = new PeerTracker({
       memoryMs,
       log,
-      startBackend: (id, address, signal) => {
-        const backend = this.#createBackend(id, address);
+      startBackend: (peer, address, signal) => {
+        const backend = this.#createBackend(peer, address);
         backend.run(signal).catch(this.#peerCrash.reject);
         return backend;
       },
@@ -78,6 +84,7 @@ export class Cluster {
     this.#leases = new LeaseInformer(this.#client, log, onChange);
     const self = { id: this.#id, hostname, address: advertised };
     this.#renewer = new LeaseRenewer({ ...self, client: this.#client, report, log, onChange });
+    this.#reconciler = new LeaseReconciler(this.#client, log);
     this.#storageVersions = new StorageVersions(this.localClient, log, onChange);
     this.storageVersions = this.#storageVersions.informer;
     this.#identityErrorLog = new ErrorLogger(
@@ -160,6 +167,7 @@ export class Cluster {
       this.#options.rules.run(this.#client, onRulesChange, signal),
       this.#leases.run(signal),
       this.#renewer.run(signal),
+      this.#reconciler.run(signal),
       this.storageVersions.run(signal),
       this.#tick(signal),
     ]);
@@ -182,14 +190,14 @@ export class Cluster {
     }
   }
 
-  #createBackend(id: string, address: HostPort | undefined): Backend {
+  #createBackend({ id, hostname }: Pick<Server, 'id' | 'hostname'>, address: HostPort | undefined): Backend {
     const { credentials, rules, log } = this.#options;
     return new Backend({
       id,
       address,
       credentials,
       rules: () => rules.current,
-      log: log.child({ peer: address ? id : 'local' }),
+      log: log.child({ peer: address ? id : 'local', hostname }),
       onChange: () => this.#update(),
     });
   }
@@ -214,7 +222,7 @@ export class Cluster {
   #buildView(peers: PeerSummary | undefined, before?: View): View {
     const { discovery } = this.#local;
     const self = { id: this.#id, hostname: this.#options.hostname };
-    const local = describeLocal(self, this.#local, this.#renewer, before?.local);
+    const local = describeLocal(self, this.#local, this.#renewer, before?.local, this.#localMemory.memory);
     const synced = peers !== undefined && (discovery.result !== undefined || local.lastResort);
     const facts = {
       synced,
@@ -234,12 +242,22 @@ export class Cluster {
     const identity = identities.get(this.#id) ?? this.#ownIdentity;
     if (this.#ownIdentity && identity?.holder !== this.#ownIdentity.holder) this.#local.restarted();
     this.#ownIdentity = identity;
-    this.#renewer.observe(records.get(this.#id));
+    const ownLeases = { identity: identities.get(this.#id), record: records.get(this.#id) };
+    this.#renewer.observe(ownLeases.record);
     identities.delete(this.#id);
     records.delete(this.#id);
 
     const current = this.#leases.current && this.#source?.healthy === true;
-    const peers = this.#peers.update({ identities, records, current }, performance.now());
+    const now = performance.now();
+    const { running } = this.#local.health;
+    const version = localCatalog(this.#local, this.#renewer)?.version;
+    const peers = this.#peers.update(
+      { identities, records, current, localVersion: running ? version : undefined },
+      now,
+    );
+    const { newestRunning, leaseChanges } = peers;
+    const ownChange = this.#localMemory.update(ownLeases, { running, version, newestRunning, current }, now);
+    this.#reconciler.changes = current ? leaseChanges.concat(ownChange ?? []) : [];
     this.#departed = current ? peers.departed : [];
     return peers;
   }

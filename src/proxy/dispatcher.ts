@@ -116,7 +116,13 @@ export class Dispatcher {
     if (request.isRead || !failure.sent) throw unavailable('no-healthy-server');
 
     const { group, version, resource, verb } = request.info;
-    const fields = { peer: server.id, gvr: `${group}/${version}/${resource}`, verb, err: failure };
+    const fields = {
+      peer: server.id,
+      hostname: server.hostname,
+      gvr: `${group}/${version}/${resource}`,
+      verb,
+      err: failure,
+    };
     this.#options.log.warn(fields, 'lost the answer to a write');
     // No Retry-After, or client-go would repeat a write that may have been applied.
     throw new Refusal(

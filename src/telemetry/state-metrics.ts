@@ -85,6 +85,21 @@ export function registerStateMetrics(registry: Registry, state: SidecarState): v
     ({ acceptsFrontProxy }) => acceptsFrontProxy,
   );
 
+  // A local apiserver that has been forgotten is still in the view, but has no `forgetAt`.
+  const perDownServer = (name: string, help: string, field: 'downSince' | 'forgetAt') =>
+    gauge(name, help, ['apiserver', 'hostname'], () =>
+      state.view().servers.flatMap((server): Sample[] => {
+        const ms = server[field];
+        return ms === undefined || server.forgetAt === undefined ? [] : [[named(server), ms / 1000]];
+      }),
+    );
+  perDownServer('uvip_apiserver_down_since_timestamp_seconds', 'When a remembered apiserver went down.', 'downSince');
+  perDownServer(
+    'uvip_apiserver_forget_timestamp_seconds',
+    'When an apiserver that is down will be forgotten. +Inf if only uvip forget can do that.',
+    'forgetAt',
+  );
+
   gauge(
     'uvip_certificate_expiry_timestamp_seconds',
     "When a flag's certificate expires. For a CA bundle it is the last, and for SNI pairs the first.",

@@ -6,6 +6,7 @@ import { parseGroups } from '../../kube/api-discovery.ts';
 import { formatVersion, parseVersion } from '../../routing/version.ts';
 import { createCatalog, type Catalog } from '../../routing/view.ts';
 import { errorMessage } from '../../runtime/log.ts';
+import { DOWN_NOTE, parseDownNote, type DownNote } from './down-note.ts';
 
 export const LEASES_PATH = '/apis/coordination.k8s.io/v1/namespaces/kube-system/leases';
 export const IDENTITY_SELECTOR = 'apiserver.kubernetes.io/identity=kube-apiserver';
@@ -34,6 +35,8 @@ export interface ApiserverIdentity {
   readonly holder: string;
   /** By that server's clock. */
   readonly renewTime: string;
+  /** Written here only if it has no sidecar's Lease. */
+  readonly downNote?: DownNote | undefined;
 }
 
 /** What a sidecar says of itself and its apiserver. Nothing proves who wrote it. */
@@ -47,11 +50,13 @@ export interface SidecarRecord {
   readonly report?: string | undefined;
   /** By that sidecar's clock. */
   readonly renewTime: string;
+  /** What others have written of its apiserver. `writeSidecarLease` leaves it alone. */
+  readonly downNote?: DownNote | undefined;
 }
 
 const NAME_PREFIX = 'uvip-';
 const ADDRESS = 'uvip.io/address';
-const HOSTNAME = 'uvip.io/hostname';
+export const HOSTNAME = 'uvip.io/hostname';
 const VERSION = 'uvip.io/version';
 const GIT_VERSION = 'uvip.io/git-version';
 const RESOURCES = 'uvip.io/resources';
@@ -80,6 +85,7 @@ export function readIdentityLease({ metadata, spec }: Lease): ApiserverIdentity 
     hostname: metadata?.labels?.['kubernetes.io/hostname'] ?? '',
     holder: spec?.holderIdentity ?? '',
     renewTime: spec?.renewTime ?? '',
+    ...readNote(metadata?.annotations),
   };
 }
 
@@ -113,6 +119,7 @@ export function readSidecarLease({ metadata, spec }: Lease): SidecarRecord {
     crdDigest: annotations[CRD_DIGEST],
     report: annotations[REPORT],
     renewTime: spec?.renewTime ?? '',
+    ...readNote(annotations),
   };
 }
 
@@ -136,6 +143,11 @@ export function writeSidecarLease(record: SidecarRecord, existing: Lease = {}): 
     metadata: { ...existing.metadata, name: sidecarLeaseName(id), labels, annotations },
     spec: { holderIdentity: id, leaseDurationSeconds: 40, renewTime },
   };
+}
+
+function readNote(annotations: Record<string, string> = {}): { downNote?: DownNote } {
+  const downNote = parseDownNote(annotations[DOWN_NOTE]);
+  return downNote ? { downNote } : {};
 }
 
 function parseAddress(text: string): HostPort | undefined {

@@ -3,6 +3,7 @@ import type { KubeClient } from '../../kube/client.ts';
 import { Informer } from '../../kube/informer.ts';
 import { errorMessage, type Logger } from '../../runtime/log.ts';
 import {
+  HOSTNAME,
   IDENTITY_SELECTOR,
   LEASES_PATH,
   readIdentityLease,
@@ -70,7 +71,8 @@ export class LeaseInformer {
       return record;
     } catch (error) {
       const cause = errorMessage(error);
-      if (cause !== this.#logged.get(name)) this.#log.warn({ lease: name, err: error }, 'ignoring a garbled Lease');
+      const fields = { lease: name, hostname: lease.metadata?.annotations?.[HOSTNAME], err: error };
+      if (cause !== this.#logged.get(name)) this.#log.warn(fields, 'ignoring a garbled Lease');
       this.#logged.set(name, cause);
       return undefined;
     }

@@ -3,7 +3,8 @@ import { hasStatus, type KubeClient } from '../../kube/client.ts';
 import { sameCatalog, type Catalog } from '../../routing/view.ts';
 import { Backoff, Waker } from '../../runtime/wait.ts';
 import { ErrorLogger, type Logger } from '../../runtime/log.ts';
-import { LEASES_PATH, sidecarLeaseName, writeSidecarLease, type Lease, type SidecarRecord } from './format.ts';
+import { LEASES_PATH, sidecarLeaseName, writeSidecarLease, type SidecarRecord } from './format.ts';
+import { getLease } from './note-writer.ts';
 
 interface Options {
   readonly id: string;
@@ -28,6 +29,7 @@ export class LeaseRenewer {
   readonly #errorLog: ErrorLogger;
   readonly #waker = new Waker();
   #stored: SidecarRecord | undefined;
+  #storedCatalog: Catalog | undefined;
   #crdDigest: string | undefined;
   #catalog: Catalog | undefined;
   #publishBy = -Infinity;
@@ -44,8 +46,9 @@ export class LeaseRenewer {
     return performance.now() >= this.#publishBy;
   }
 
+  /** The last that the Lease had. If the apiserver has never been read, there is no other copy. */
   get storedCatalog(): Catalog | undefined {
-    return this.#stored?.catalog;
+    return this.#storedCatalog;
   }
 
   /** This process's, or else the one that an earlier process left. */
@@ -75,13 +78,18 @@ export class LeaseRenewer {
     if (record === this.#stored) return;
     this.#stored = record;
     if (!record) return this.#waker.wake();
+    // Keeping the object keeps the view from changing at each renewal.
+    if (record.catalog && !sameCatalog(record.catalog, this.#storedCatalog)) this.#storedCatalog = record.catalog;
 
     // The next renewal puts it right. Doing so at once would make two sidecars with one hostname fight flat out.
     const address = formatHostPort(record.address);
     if (!this.written || address === formatHostPort(this.#options.address) || address === this.#conflictingAddress)
       return;
     this.#conflictingAddress = address;
-    this.#options.log.warn({ address }, "another address is in the sidecar's Lease: do two sidecars share a hostname?");
+    this.#options.log.warn(
+      { hostname: this.#options.hostname, address },
+      "another address is in the sidecar's Lease: do two sidecars share a hostname?",
+    );
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -112,14 +120,11 @@ export class LeaseRenewer {
     const { id, hostname, address, client } = this.#options;
     const report = (this.#lastReport = this.#options.report());
     const path = `${LEASES_PATH}/${sidecarLeaseName(id)}`;
-    const existing = await client.json<Lease>({ path, signal }).catch((error: unknown) => {
-      if (hasStatus(error, 404)) return undefined;
-      throw error;
-    });
+    const existing = await getLease(client, sidecarLeaseName(id), signal);
     // A MicroTime has exactly six decimals.
     const renewTime = new Date().toISOString().replace('Z', '000Z');
     const body = writeSidecarLease(
-      { id, hostname, address, catalog, crdDigest: this.#crdDigest, report, renewTime },
+      { id, hostname, address, catalog: catalog ?? this.#storedCatalog, crdDigest: this.#crdDigest, report, renewTime },
       existing,
     );
     await client.json(

@@ -2,6 +2,7 @@
 import { sameCatalog, type Catalog } from '../../routing/view.ts';
 import type { ApiserverIdentity, SidecarRecord } from '../leases/format.ts';
 import { LeaseLiveness, RUNNING_MS } from '../leases/liveness.ts';
+import { DEFAULT_MEMORY_MS, Memory, type Circumstances } from './memory.ts';
 
 /** How long a server that has just started, and whose discovery isn't read, makes unknown paths answer 503. */
 export const START_GRACE_MS = { withSidecar: 30_000, without: 15_000 };
@@ -25,34 +26,43 @@ export class Peer {
   readonly id: string;
   identity: ApiserverIdentity | undefined;
   record: SidecarRecord | undefined;
-  readonly #memoryMs: number;
+  readonly memory: Memory;
+  readonly #sidecarMemoryMs: number;
   readonly #liveness = new LeaseLiveness();
   #backend: BackendStatus = { running: false, catalog: undefined, synced: false, syncing: false };
-  #lastRunningAt: number;
+  #isFirstLook = true;
+  #wasDown = false;
   #sidecarSeenAt = -Infinity;
+  #sidecarIsAwaited = false;
   #startedAt = -Infinity;
   /** It went out of reach after its discovery was read, so its next renewal may be a new process's. */
   #mayHaveStopped = false;
   /** It has restarted after its sidecar was removed, so that sidecar's Lease may describe another release. */
   #outlivedRecord = false;
 
-  constructor(id: string, memoryMs: number, now: number) {
+  constructor(id: string, memoryMs: number | undefined, now: number, wallClock?: () => number) {
     this.id = id;
-    this.#memoryMs = memoryMs;
-    this.#lastRunningAt = now;
+    this.memory = new Memory(memoryMs, now, wallClock);
+    this.#sidecarMemoryMs = Math.max(memoryMs ?? DEFAULT_MEMORY_MS, RUNNING_MS);
+  }
+
+  get hostname(): string {
+    return this.identity?.hostname || (this.record?.hostname ?? '');
   }
 
   /** True if this shows a restart. */
   observeIdentity(identity: ApiserverIdentity, now: number): boolean {
     const earlier = this.identity;
     const restarted = earlier !== undefined && earlier.holder !== identity.holder;
-    const cameBack = restarted || (earlier !== undefined && !this.#liveness.mayBeRunning(now));
+    const cameBack = restarted || (earlier !== undefined && (this.#wasDown || !this.#liveness.mayBeRunning(now)));
     this.identity = identity;
     if (!this.#liveness.observe(`${identity.holder} ${identity.renewTime}`, now)) return false;
     // At first sight, a sidecar's Lease already says what it serves.
-    if (cameBack || (earlier ? this.#mayHaveStopped : !this.record?.catalog)) this.#started(now);
+    const isUnknown = !this.record?.catalog && !this.memory.notedAsDown;
+    if (cameBack || (earlier ? this.#mayHaveStopped : isUnknown)) this.#started(now);
     if (cameBack && !this.hasSidecar(now)) this.#outlivedRecord = true;
-    this.#lastRunningAt = now;
+    // A Lease outlives its holder, so finding one says nothing.
+    if (!this.#isFirstLook) this.memory.signOfLife(now);
     return restarted;
   }
 
@@ -76,13 +86,27 @@ export class Peer {
       this.#mayHaveStopped = false;
       this.#startedAt = -Infinity;
     }
-    if (backend.running) this.#lastRunningAt = this.#sidecarSeenAt = now;
+    if (backend.running) {
+      this.#sidecarSeenAt = now;
+      this.memory.signOfLife(now);
+    }
     this.#backend = backend;
+  }
+
+  /** Ends a round of observations, by deciding whether it is still remembered. */
+  judge(circumstances: Omit<Circumstances, 'running'>, now: number): void {
+    const running = this.running(now);
+    this.memory.judge({ ...circumstances, running }, now);
+    // Its sidecar may be down with it for days. Taking that for a removal would discard the catalog at its next start.
+    this.#sidecarIsAwaited = this.memory.isFailedUpgrade && this.hasSidecar(now);
+    if (this.#sidecarIsAwaited) this.#sidecarSeenAt = now;
+    this.#isFirstLook = false;
+    this.#wasDown = !running;
   }
 
   /** Leases couldn't be renewed or watched for the last `ms`, so that time doesn't count toward forgetting it. */
   discount(ms: number, now: number): void {
-    this.#lastRunningAt += ms;
+    this.memory.discount(ms);
     this.#sidecarSeenAt += ms;
     this.#liveness.discount(ms, now);
   }
@@ -95,16 +119,12 @@ export class Peer {
   }
 
   running(now: number): boolean {
-    return this.#backend.running || this.#liveness.mayBeRunning(now);
-  }
-
-  remembered(now: number): boolean {
-    return this.running(now) || now - this.#lastRunningAt < this.#memoryMs;
+    return this.#backend.running || (this.#liveness.mayBeRunning(now) && !this.memory.notedAsDown);
   }
 
   /** False once its sidecar has been gone so long that it must have been removed. */
   hasSidecar(now: number): boolean {
-    return this.record !== undefined && now - this.#sidecarSeenAt < Math.max(this.#memoryMs, RUNNING_MS);
+    return this.record !== undefined && (this.#sidecarIsAwaited || now - this.#sidecarSeenAt < this.#sidecarMemoryMs);
   }
 
   /** It has just started, and may serve something that no catalog has yet. */

@@ -1,16 +1,21 @@
 import { formatHostPort, type HostPort } from '../../http/address.ts';
+import { compareVersions, type Version } from '../../routing/version.ts';
 import type { Catalog } from '../../routing/view.ts';
 import type { Logger } from '../../runtime/log.ts';
-import type { ApiserverIdentity, SidecarRecord } from '../leases/format.ts';
+import { sidecarLeaseName, type ApiserverIdentity, type SidecarRecord } from '../leases/format.ts';
+import type { LeaseChange } from '../leases/reconciler.ts';
 import type { ServerFacts } from '../view-builder.ts';
+import { MemoryLog, stateOf } from './memory-log.ts';
 import { Peer } from './peer.ts';
 import type { Backend } from '../backend/backend.ts';
 
 interface Options {
-  readonly memoryMs: number;
+  /** An explicit `--peer-memory`. */
+  readonly memoryMs: number | undefined;
+  readonly wallClock?: () => number;
   readonly log: Logger;
   /** Makes and starts a backend, which runs until `signal` aborts. */
-  readonly startBackend: (id: string, address: HostPort, signal: AbortSignal) => Backend;
+  readonly startBackend: (peer: Pick<Peer, 'id' | 'hostname'>, address: HostPort, signal: AbortSignal) => Backend;
 }
 
 /** What the Leases of the other apiservers say now. */
@@ -19,6 +24,8 @@ export interface PeerLeases {
   readonly records: ReadonlyMap<string, SidecarRecord>;
   /** They are being watched, through an apiserver that is ready. */
   readonly current: boolean;
+  /** The local apiserver's, while it runs. */
+  readonly localVersion: Version | undefined;
 }
 
 export interface PeerSummary {
@@ -26,6 +33,9 @@ export interface PeerSummary {
   readonly anySyncing: boolean;
   /** Their sidecars have gone for good, and those sidecars' Leases say nothing that still holds. */
   readonly departed: string[];
+  readonly leaseChanges: LeaseChange[];
+  /** Of all running apiservers, the local one too. */
+  readonly newestRunning: Version | undefined;
 }
 
 /** The other apiservers, with a backend for each that has a sidecar. */
@@ -33,11 +43,12 @@ export class PeerTracker {
   readonly #options: Options;
   readonly #peers = new Map<string, Peer>();
   readonly #backends = new Map<string, { backend: Backend; stop: AbortController }>();
-  readonly #loggedState = new Map<string, string>();
+  readonly #memoryLog: MemoryLog;
   #staleSince: number | undefined;
 
   constructor(options: Options) {
     this.#options = options;
+    this.#memoryLog = new MemoryLog(options.log);
   }
 
   backend(id: string): Backend | undefined {
@@ -52,38 +63,58 @@ export class PeerTracker {
     for (const id of this.#backends.keys()) this.#stopBackend(id);
   }
 
-  update({ identities, records, current }: PeerLeases, now: number): PeerSummary {
+  update({ identities, records, current, localVersion }: PeerLeases, now: number): PeerSummary {
     if (this.#staleSince !== undefined) {
       for (const peer of this.#peers.values()) peer.discount(now - this.#staleSince, now);
     }
     this.#staleSince = current ? undefined : now;
+    const { memoryMs, wallClock } = this.#options;
     for (const id of [...identities.keys(), ...records.keys()]) {
-      if (!this.#peers.has(id)) this.#peers.set(id, new Peer(id, this.#options.memoryMs, now));
+      if (!this.#peers.has(id)) this.#peers.set(id, new Peer(id, memoryMs, now, wallClock));
     }
+    for (const [id, peer] of this.#peers) this.#observe(peer, identities.get(id), records.get(id), now);
 
-    const summary = { servers: [] as PeerSummary['servers'], anySyncing: false, departed: [] as string[] };
+    // It still serves what it did when its sidecar went, and a 404 for that would be false.
+    const catalogOf = (peer: Peer) =>
+      peer.hasSidecar(now) || records.has(peer.id) || peer.memory.isFailedUpgrade ? peer.catalog : undefined;
+    const running = [...this.#peers.values()].filter((peer) => peer.running(now));
+    const versions = [localVersion, ...running.map((peer) => catalogOf(peer)?.version)];
+    const newestRunning = versions
+      .filter((version) => version !== undefined)
+      .sort(compareVersions)
+      .at(-1);
+
+    const lists: Pick<PeerSummary, 'servers' | 'departed' | 'leaseChanges'> = {
+      servers: [],
+      departed: [],
+      leaseChanges: [],
+    };
+    let anySyncing = false;
     for (const [id, peer] of this.#peers) {
-      this.#observe(peer, identities.get(id), records.get(id), now);
+      const catalog = catalogOf(peer);
+      peer.judge({ version: catalog?.version, newestRunning, current }, now);
       const hasSidecar = peer.hasSidecar(now);
-      this.#keepBackend(id, hasSidecar ? peer.record?.address : undefined);
-      this.#logChange(peer, now);
+      this.#keepBackend(peer, hasSidecar ? peer.record?.address : undefined);
+      // With no running server to compare with, every down one would pass for a failed upgrade.
+      if (newestRunning || !peer.memory.isFailedUpgrade) this.#logChange(peer, now);
+      const change = leaseChange(peer, records.has(id), now);
+      if (change) lists.leaseChanges.push(change);
 
-      if (peer.remembered(now)) {
-        // It still serves what it did when its sidecar went, and a 404 for that would be false.
-        const catalog = hasSidecar || records.has(id) ? peer.catalog : undefined;
-        summary.servers.push(this.#describe(peer, catalog, now));
-        summary.anySyncing ||= peer.syncing(now);
-        if (records.has(id) && !hasSidecar && !catalog && !peer.syncing(now)) summary.departed.push(id);
+      if (!peer.memory.forgotten) {
+        lists.servers.push(this.#describe(peer, catalog, now));
+        anySyncing ||= peer.syncing(now);
+        if (records.has(id) && !hasSidecar && !catalog && !peer.syncing(now)) lists.departed.push(id);
       } else if (!identities.has(id) && !hasSidecar) {
-        if (records.has(id)) summary.departed.push(id);
+        if (records.has(id)) lists.departed.push(id);
         else this.#drop(id);
       }
     }
-    return summary;
+    return { ...lists, anySyncing, newestRunning };
   }
 
   #observe(peer: Peer, identity: ApiserverIdentity | undefined, record: SidecarRecord | undefined, now: number): void {
     const backend = this.backend(peer.id);
+    peer.memory.observeLeases({ identity, record });
     // A starting apiserver renews its Lease before it is ready. A probe now finds it before it has served anything.
     if (identity && identity.renewTime !== peer.identity?.renewTime) backend?.health.probeNow();
     const changed = record !== undefined && peer.observeRecord(record, now);
@@ -104,7 +135,7 @@ export class PeerTracker {
     const backend = this.backend(peer.id);
     return {
       id: peer.id,
-      hostname: peer.identity?.hostname || (peer.record?.hostname ?? ''),
+      hostname: peer.hostname,
       local: false,
       hasSidecar: peer.hasSidecar(now),
       running: peer.running(now),
@@ -112,10 +143,12 @@ export class PeerTracker {
       lastResort: backend?.lastResort ?? false,
       acceptsFrontProxy: backend?.frontProxy.current !== undefined,
       catalog,
+      ...peer.memory.times,
     };
   }
 
-  #keepBackend(id: string, address: HostPort | undefined): void {
+  #keepBackend(peer: Peer, address: HostPort | undefined): void {
+    const { id } = peer;
     const current = this.backend(id);
     const moved = !current?.address || !address || formatHostPort(current.address) !== formatHostPort(address);
     // A sidecar that answers where it was hasn't moved, whatever someone has written in its Lease.
@@ -123,7 +156,7 @@ export class PeerTracker {
     this.#stopBackend(id);
     if (!address) return;
     const stop = new AbortController();
-    this.#backends.set(id, { backend: this.#options.startBackend(id, address, stop.signal), stop });
+    this.#backends.set(id, { backend: this.#options.startBackend(peer, address, stop.signal), stop });
   }
 
   #stopBackend(id: string): void {
@@ -133,16 +166,22 @@ export class PeerTracker {
 
   #drop(id: string): void {
     this.#peers.delete(id);
-    this.#loggedState.delete(id);
+    this.#memoryLog.drop(id);
   }
 
   #logChange(peer: Peer, now: number): void {
     const noSidecar = !peer.hasSidecar(now) && peer.running(now) && !peer.syncing(now);
-    const state = noSidecar ? 'no-sidecar' : peer.remembered(now) ? 'known' : 'forgotten';
-    if (state === this.#loggedState.get(peer.id)) return;
-    this.#loggedState.set(peer.id, state);
-    const fields = { peer: peer.id, hostname: peer.identity?.hostname };
-    if (state === 'no-sidecar') this.#options.log.warn(fields, 'apiserver has no sidecar and gets no traffic');
-    if (state === 'forgotten') this.#options.log.info(fields, 'forgot an apiserver that has been down too long');
+    this.#memoryLog.record(peer.id, peer.hostname, noSidecar ? 'no-sidecar' : stateOf(peer.memory));
   }
+}
+
+function leaseChange(
+  { id, hostname, memory, record, catalog }: Peer,
+  hasLease: boolean,
+  now: number,
+): LeaseChange | undefined {
+  if (hasLease || !record || !memory.isFailedUpgrade) return memory.noteChange(id, hostname, now);
+  // Its sidecar's Lease is the only stored copy of its catalog, and sidecars of the first release delete it in time.
+  const restore = { ...record, catalog };
+  return { lease: sidecarLeaseName(id), hostname, from: undefined, to: memory.asNote(), restore };
 }

@@ -82,10 +82,9 @@ export const serveFlags = {
     'auto',
     'Which writes to built-in resources go to the newest apiserver, so that no newer field is dropped: all but those of Leases and Events (auto), all (newest), or none (local).',
   ),
-  'peer-memory': defaulted(
+  'peer-memory': optional(
     duration,
-    '10m',
-    'How long a peer that is down is remembered. Meanwhile its resources stay in discovery and answer 503.',
+    'How long any peer that is down is remembered. Meanwhile its resources stay in discovery and answer 503. Without it: 10m, but one that is newer than every running apiserver stays until uvip forget is run.',
   ),
 
   'resume-watches': toggle(true, 'Carry a watch on through another apiserver when its own stops, dies or freezes.'),

@@ -1,0 +1,45 @@
+import type { Logger } from '../runtime/log.ts';
+import type { LeaseChange } from './leases/reconciler.ts';
+import { Memory, type Circumstances, type ServerLeases } from './peers/memory.ts';
+import { MemoryLog, stateOf } from './peers/memory-log.ts';
+
+interface Options {
+  readonly id: string;
+  readonly hostname: string;
+  readonly memoryMs: number | undefined;
+  readonly log: Logger;
+}
+
+/** A sidecar that outlives its apiserver forgets it when the others do, so that all give the same answers. */
+export class LocalMemory {
+  readonly memory: Memory;
+  readonly #options: Options;
+  readonly #log: MemoryLog;
+  #renewTime: string | undefined;
+  #staleSince: number | undefined;
+
+  constructor(options: Options, now: number) {
+    this.#options = options;
+    this.memory = new Memory(options.memoryMs, now);
+    this.#log = new MemoryLog(options.log);
+  }
+
+  /** Returns the write that would remove a note which no longer holds. Writing notes is left to the peers. */
+  update(leases: ServerLeases, circumstances: Circumstances, now: number): LeaseChange | undefined {
+    const { id, hostname } = this.#options;
+    const { memory } = this;
+    if (this.#staleSince !== undefined) memory.discount(now - this.#staleSince);
+    this.#staleSince = circumstances.current ? undefined : now;
+
+    // It may be running, and only out of this sidecar's reach.
+    const renewTime = leases.identity?.renewTime ?? this.#renewTime;
+    const renewed = this.#renewTime !== undefined && renewTime !== this.#renewTime;
+    this.#renewTime = renewTime;
+    memory.observeLeases(leases);
+    if (circumstances.running || renewed) memory.signOfLife(now);
+    memory.judge(circumstances, now);
+    // Every restart of the only new apiserver would be logged as a failed upgrade.
+    this.#log.record('local', hostname, memory.forgotten ? stateOf(memory) : 'known');
+    return circumstances.running ? memory.noteChange(id, hostname, now) : undefined;
+  }
+}
