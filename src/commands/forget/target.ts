@@ -1,0 +1,73 @@
+/** Whether a node may be forgotten, and what would go with it, from what the Leases showed. */
+import type { Report } from '../../cluster/leases/report.ts';
+import { groupName, resourceKey } from '../../kube/api-discovery.ts';
+import type { NodeStatus } from '../status/node-status.ts';
+
+/** A built-in resource, at one version, that nobody else serves. */
+export interface LostResource {
+  readonly key: string;
+  readonly apiVersion: string;
+  readonly resource: string;
+  readonly kind: string;
+}
+
+export interface Target {
+  readonly node: NodeStatus;
+  /** The nodes whose running sidecars remember it. */
+  readonly rememberedBy: readonly NodeStatus[];
+  /** Undefined if it never had a sidecar that read it. */
+  readonly lost: readonly LostResource[] | undefined;
+}
+
+/** Throws an Error that says why that node can't be forgotten. */
+export function findTarget(hostname: string, nodes: readonly NodeStatus[]): Target {
+  const node = findNode(hostname, nodes);
+  if (node.running) throw new Error(`${hostname} is running: its apiserver renews its identity Lease`);
+  const statusBy = ({ report }: NodeStatus) => report?.servers.find(({ id }) => id === node.id);
+  const witness = nodes.find((other) => statusBy(other)?.running);
+  if (witness) {
+    throw new Error(
+      `${hostname} is running, says the sidecar on ${witness.hostname}. If it has just stopped, try again in 25 s`,
+    );
+  }
+  // A sidecar that isn't ready may not have read the Leases.
+  if (!nodes.some(({ report }) => report && report.notReadyReason === undefined)) {
+    throw new Error(`no sidecar is ready, so none can confirm that ${hostname} is down: see 'uvip status'`);
+  }
+  const rememberedBy = nodes.filter((other) => other.report && remembers(other.id, other.report, node.id));
+  return { node, rememberedBy, lost: lostResources(node, nodes) };
+}
+
+/** Throws an Error that lists the hostnames, if that one isn't among them. */
+export function findNode(hostname: string, nodes: readonly NodeStatus[]): NodeStatus {
+  const [node, twin] = nodes.filter((candidate) => candidate.hostname === hostname || candidate.id === hostname);
+  if (!node) {
+    const known = nodes.map((other) => other.hostname).join(', ') || 'none';
+    throw new Error(`no Lease names the apiserver ${JSON.stringify(hostname)}. The Leases name: ${known}`);
+  }
+  if (twin) throw new Error(`both ${node.id} and ${twin.id} are called ${hostname}: pass one of those names`);
+  return node;
+}
+
+/** A sidecar always lists its own apiserver. Once it has forgotten that one, it says since when it is down, but no more. */
+export function remembers(sidecarId: string, report: Report, serverId: string): boolean {
+  const status = report.servers.find(({ id }) => id === serverId);
+  if (!status) return false;
+  return sidecarId !== serverId || status.downSince === undefined || status.forgetAt !== undefined;
+}
+
+function lostResources(node: NodeStatus, nodes: readonly NodeStatus[]): LostResource[] | undefined {
+  // The Lease of a node that is forgotten already may still be there, and serves nothing.
+  const isKnown = ({ id }: NodeStatus) => nodes.some((by) => by.report && remembers(by.id, by.report, id));
+  const others = nodes.filter((other) => other !== node && isKnown(other));
+  return node.record?.catalog?.groups.flatMap((group) =>
+    (group.versions ?? []).flatMap(({ version, resources = [] }) =>
+      resources.flatMap(({ resource, responseKind }) => {
+        const name = groupName(group);
+        const key = resourceKey(name, version, resource);
+        if (others.some(({ record }) => record?.catalog?.keys.has(key))) return [];
+        return { key, apiVersion: name ? `${name}/${version}` : version, resource, kind: responseKind?.kind ?? '' };
+      }),
+    ),
+  );
+}
