@@ -21,6 +21,12 @@ const AGE = 'uvip_crd_gate_closed_age_seconds{crd="widgets.example.com"}';
 const publications = (result: string) => `uvip_crd_publications_total{result="${result}"}`;
 const barriers = (result: string) => `uvip_crd_barriers_total{result="${result}"}`;
 
+/** Its series have only just appeared, as after a sidecar's restart. */
+const down = (since: number, forgetAt: number | '+Inf') => ({
+  [b('down_since_timestamp_seconds')]: `_x20 ${since}`,
+  [b('forget_timestamp_seconds')]: `_x20 ${forgetAt}`,
+});
+
 /** A gauge that is bad when it lasts. */
 function lasting(selector: string, good: number, bad: number, context: Series = {}) {
   return {
@@ -38,6 +44,11 @@ export const ALERT_CASES: Record<string, { fires: Series[]; quiet: Series[]; aft
   UvipAbsent: { fires: [{}], quiet: [{ up: always(0) }] },
   UvipNotReady: lasting('uvip_ready', 1, 0),
   UvipViewIncomplete: lasting('uvip_view_complete', 1, 0),
+  // The clock shows 1200 s.
+  UvipApiserverDown: {
+    fires: [down(960, 1560), down(60, '+Inf'), down(1140, 1260)],
+    quiet: [down(1080, 1680), down(1080, '+Inf'), { [b('down_since_timestamp_seconds')]: '60x10 stale' }],
+  },
   UvipApiserverUnhealthy: alsoQuiet(lasting(b('healthy'), 1, 0, { [b('has_sidecar')]: always(1) }), {
     [b('has_sidecar')]: always(0),
   }),

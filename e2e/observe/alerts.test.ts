@@ -1,7 +1,8 @@
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { CHART, chartFile } from '../../testing/programs/helm.ts';
-import { needs, startCommand, systemProgram } from '../../testing/index.ts';
+import { needs, ROOT, startCommand, systemProgram } from '../../testing/index.ts';
 import { ALERT_CASES, type Series } from './alert-cases.ts';
 
 const RULES = chartFile('files/alerts.yaml').groups.flatMap((group) => group.rules);
@@ -30,6 +31,18 @@ t.test('every alert has cases', async (t) => {
     Object.keys(ALERT_CASES),
     RULES.map(({ alert }) => alert),
   );
+});
+
+t.test('every alert points to a section of the troubleshooting page', async (t) => {
+  const page = 'docs/troubleshooting.md';
+  const sections = [...readFileSync(join(ROOT, page), 'utf8').matchAll(/^## (.+)$/gm)].map(
+    ([, heading]) =>
+      `${page}#${heading
+        .toLowerCase()
+        .replace(/[^\w -]/g, '')
+        .replaceAll(' ', '-')}`,
+  );
+  for (const { alert, annotations } of RULES) t.ok(sections.includes(annotations.runbook), alert);
 });
 
 t.test('each alert fires when it should, and only then', needs('promtool'), async (t) => {
