@@ -70,6 +70,7 @@ await a.direct.create(SKEW.leaseCandidates.path, SKEW.leaseCandidates.object('x'
 const widgets = new Widgets('status');
 confirmed(await widgets.install(a.uvip));
 confirmed(await widgets.change(a.uvip, { storage: 'v2' }));
+const watchOfA = watch(a.uvip.kubeconfig(), 'text');
 const watchOfB = watch(b.direct.kubeconfig(), 'json');
 
 t.test('a healthy control plane in mid-upgrade', async (t) => {
@@ -200,4 +201,53 @@ t.test('a healthy control plane in mid-upgrade', async (t) => {
       t.equal((await a.uvip.request(path)).status, 503, path);
     }
   });
+});
+
+t.test('the only new server is remembered until an operator acts', async (t) => {
+  const text = await watchOfA.next('the outage of b', (update) => /b has been down since[^]*SAFE/.test(update));
+  t.match(text, /^b has been down since \d{4}-.* UTC \(\w+ ago\)/m);
+  t.match(text, /deviceclasses +objects unknown: b is down/);
+  t.match(text, /It is remembered until/);
+  t.match(text, /Bring it back, in either release, .* uvip forget b$/m);
+});
+
+t.test('--watch outlasts the server that it asks', async (t) => {
+  const away = await watchOfB.next('the loss of the API', ({ apiservers }) => apiservers.length === 0);
+  t.match(away, { safe: false, verdict: 'unknown', problems: [/the Leases can't be read/] });
+  const c = await cluster.addNode({ ...NEW_SERVER, sidecar: SHORT_MEMORY });
+  await Promise.all([b, c].map((node) => node.apiserver.start().then(() => node.sidecar.start())));
+  await watchOfB.next('three healthy nodes', ({ safe, apiservers }) => safe && apiservers.length === 3);
+  t.has(await watchOfA.stop(), { code: 0, stderr: '' });
+});
+
+t.test('the last old node is replaced by one of another name, with no manual step', async (t) => {
+  const stoppedAt = Date.now();
+  await Promise.all([a.apiserver.stop(), a.sidecar.stop()]);
+  const down = await watchOfB.next('the outage of a', ({ apiservers }) => apiservers[0]?.down?.since);
+  t.has(down, { safe: false, apiservers: [{ safe: true }, { safe: false }, { safe: false }] });
+  t.strictSame(
+    down.apiservers.map((server) => server.unavailableWhileDown),
+    [[nameOf(SKEW.leaseCandidates)], [], []],
+    'what is lost is listed once',
+  );
+  const { since, forgetAt } = down.apiservers[0].down;
+  t.ok(Date.parse(since) > stoppedAt - 60_000 && Date.parse(since) < Date.parse(forgetAt), `${since} to ${forgetAt}`);
+
+  await watchOfB.next('a to be forgotten', ({ apiservers }) => apiservers[0]?.forgotten);
+  t.equal((await b.uvip.request(SKEW.leaseCandidates.path)).status, 404);
+  const [text, counted] = await Promise.all([
+    status(b.uvip.kubeconfig(), '--timeout=1m'),
+    status(b.uvip.kubeconfig(), '--timeout=1m', '--apiservers=3'),
+  ]);
+  t.match(text, { code: 0, stdout: /^a has been forgotten/m });
+  t.notMatch(text.stdout, '503');
+  t.match(counted, { code: 3, stdout: /3 apiservers were expected, but 2/ });
+
+  t.has(await watchOfB.stop(), { code: 0, stderr: '' });
+  const printed = watchOfB.all().map((update) => JSON.stringify(update));
+  t.same(
+    printed.filter((update, i) => update === printed[i - 1]),
+    [],
+    'only changes were printed',
+  );
 });

@@ -16,6 +16,7 @@ import {
 } from './differences.ts';
 import {
   healthOf,
+  isForgottenWithSidecar,
   isReplaced,
   members,
   outageOf,
@@ -105,7 +106,7 @@ export function assess(nodes: readonly NodeStatus[], readings: Readings, { expec
     node: node ?? null,
     problems,
     apiservers: nodes.map((each) => ({ ...stateOf(each, nodes, expected), ...lossOf(each, nodes, all, counts) })),
-    partlyServed: partlyServed(members(nodes, expected)),
+    partlyServed: partlyServed(members(nodes, expected).filter((each) => !isForgottenWithSidecar(each, nodes))),
     sidecarDifferences: sidecarDifferences(nodes),
     storageVersions: { unknown: storageVersions.unknown, disagreeing: disagreements(storageVersions.items, nodes) },
     crds: { unknown: crds.unknown, unmigrated: crds.items },
@@ -144,7 +145,7 @@ function stateOf(node: NodeStatus, nodes: readonly NodeStatus[], expected: numbe
     stuckGates: report?.stuckGates ?? null,
     safe: judge(nodes, expected, node).verdict === 'safe',
     down: outageOf(node, nodes),
-    forgotten,
+    forgotten: forgotten || isForgottenWithSidecar(node, nodes),
   } satisfies Partial<ServerStatus>;
 }
 

@@ -1,6 +1,6 @@
 /** The state of one node, from its own Leases and from what the sidecars say of it. */
 import { isUsable } from '../../routing/view.ts';
-import { forgottenBy, isForgotten, ownPeerStatus, peerStatuses, type NodeStatus } from './node-status.ts';
+import { forgottenBy, isForgotten, isRemembered, ownPeerStatus, peerStatuses, type NodeStatus } from './node-status.ts';
 
 /**
  * `running`: it renews its Lease, but no sidecar says whether it is ready. `silent`: it doesn't renew its Lease.
@@ -16,7 +16,7 @@ export interface Outage {
   readonly since: string | null;
   /** `never` if only `uvip forget` ends it. Null until a sidecar says. */
   readonly forgetAt: string | null;
-  /** The nodes whose sidecars have forgotten it already, while others haven't. */
+  /** The nodes whose sidecars have forgotten it already. */
   readonly forgottenBy: readonly string[];
   /** The nodes whose sidecars remember it, but are too old to say for how long. */
   readonly unreportedBy: readonly string[];
@@ -66,7 +66,14 @@ export function members(nodes: readonly NodeStatus[], expected: number | undefin
   return nodes.filter((node) => !isReplaced(node, nodes, expected) && !isForgotten(node, nodes));
 }
 
-/** Null unless it is down and some sidecar remembers it. */
+/** Its sidecar still runs, so it stays a member, but its resources are gone as if it were none. */
+export function isForgottenWithSidecar(node: NodeStatus, nodes: readonly NodeStatus[]): boolean {
+  return (
+    node.report !== undefined && ownPeerStatus(node)?.running === false && !peerStatuses(node, nodes).some(isRemembered)
+  );
+}
+
+/** Null unless it is down and some sidecar lists it. */
 export function outageOf(node: NodeStatus, nodes: readonly NodeStatus[]): Outage | null {
   const health = healthOf(node, nodes);
   const statuses = peerStatuses(node, nodes);

@@ -90,10 +90,18 @@ export function peerStatuses({ id }: NodeStatus, nodes: readonly NodeStatus[]): 
   return nodes.flatMap(({ report }) => report?.servers.filter((server) => server.id === id) ?? []);
 }
 
-/** The ready sidecars that don't list a server. One that isn't ready may just not have read the Leases yet. */
+/** A sidecar lists its own apiserver even once it has forgotten it, but then with no time for that to happen. */
+export function isRemembered({ downSince, forgetAt }: PeerStatus): boolean {
+  return downSince === undefined || forgetAt !== undefined;
+}
+
+/** The ready sidecars that don't remember a server. One that isn't ready may just not have read the Leases yet. */
 export function forgottenBy({ id }: NodeStatus, nodes: readonly NodeStatus[]): NodeStatus[] {
   return nodes.filter(
-    ({ report }) => report && report.notReadyReason === undefined && !report.servers.some((server) => server.id === id),
+    ({ report }) =>
+      report &&
+      report.notReadyReason === undefined &&
+      !report.servers.some((server) => server.id === id && isRemembered(server)),
   );
 }
 

@@ -10,7 +10,7 @@ import { refusalFor, route, type Route } from '../../routing/route.ts';
 import type { UpdateRouting } from '../../routing/update-routing.ts';
 import type { ClientVersion } from '../../routing/version.ts';
 import type { View } from '../../routing/view.ts';
-import type { NodeStatus } from './node-status.ts';
+import { isRemembered, type NodeStatus } from './node-status.ts';
 
 export interface SidecarView {
   readonly view: View;
@@ -40,7 +40,7 @@ export function sidecarViews(
         ...status,
         hostname: node?.hostname ?? status.id,
         local: status.id === id,
-        catalog: node?.record?.catalog,
+        catalog: isRemembered(status) ? node?.record?.catalog : undefined,
       };
     });
     const local = servers.find((server) => server.local);

@@ -5,6 +5,7 @@ import { printable, table } from '../terminal.ts';
 
 /** Of a list that can have thousands. */
 const MAX_ROWS = 10;
+const FORGOTTEN = 'has been forgotten: what only it served answers 404.';
 
 const indented = (lines: readonly string[]) => lines.map((line) => `  ${line}`);
 
@@ -24,9 +25,7 @@ export function assessmentText(assessment: Assessment, now = Date.now()): string
   return paragraphs(
     table([['APISERVER', 'VERSION', 'HEALTH', 'SIDECAR', 'ADDRESS'], ...apiservers.map(serverRow)]),
     ...down.map((server) => outage(server, now)),
-    apiservers
-      .filter(({ forgotten }) => forgotten)
-      .map(({ hostname }) => `${hostname} has been forgotten: what only it served answers 404.`),
+    apiservers.filter(({ forgotten, down }) => forgotten && !down).map(({ hostname }) => `${hostname} ${FORGOTTEN}`),
     ...next.map((server) => cost(server)),
     resources(assessment, [...down, ...next]),
     sidecars(assessment),
@@ -44,6 +43,9 @@ function outage(server: ServerStatus, now: number): string[] {
   const { hostname, down, unavailableWhileDown } = server;
   if (!down) return [];
   const { since, forgetAt, forgottenBy, unreportedBy } = down;
+  const title = `${hostname} ${since === null ? 'is down' : `has been down since ${when(since, now)}`}.`;
+  if (server.forgotten)
+    return [title, `  It ${FORGOTTEN}`, '  Bring it back, in either release, or stop its sidecar too.'];
   const lines = cost(server, 'Meanwhile');
   const allAgree = unreportedBy.length + forgottenBy.length === 0;
   if (forgetAt !== null && forgetAt !== 'never') lines.push(`It will be forgotten at ${when(forgetAt, now)}.`);
@@ -59,7 +61,7 @@ function outage(server: ServerStatus, now: number): string[] {
     lines.push('Once it is forgotten, its resources answer 404 and their dependents may be deleted.');
   }
   lines.push(`Bring it back, in either release, or give it up with: uvip forget ${hostname}`);
-  return [`${hostname} ${since === null ? 'is down' : `has been down since ${when(since, now)}`}.`, ...indented(lines)];
+  return [title, ...indented(lines)];
 }
 
 /** Such as `2026-01-02 03:04:05 UTC (in 7m)`. */
@@ -91,7 +93,7 @@ function cost({ hostname, unavailableWhileDown, whileDown }: ServerStatus, lead 
 
 /** What the costs of the servers in `shown` have named isn't listed again. */
 function resources({ apiservers, partlyServed }: Assessment, shown: readonly ServerStatus[]): string[] {
-  const members = apiservers.filter(({ health }) => health !== 'forgotten' && health !== 'replaced');
+  const members = apiservers.filter(({ health, forgotten }) => !forgotten && health !== 'replaced');
   const unknown = members.filter(({ version }) => version === null).map(({ hostname }) => hostname);
   const caveat = unknown.length > 0 ? [`No sidecar has said what these serve: ${unknown.join(', ')}.`] : [];
   if (partlyServed.length === 0) {

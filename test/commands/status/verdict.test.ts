@@ -83,6 +83,16 @@ t.test('a node that is forgotten', async (t) => {
   t.notOk(isForgotten({ a: starting, b: starting }), 'not by sidecars that know nobody yet');
 });
 
+t.test('a sidecar that outlives its forgotten apiserver', async (t) => {
+  const live = { ...OLD, sees: { c: 'forgotten' } };
+  const c = { ...NEW, apiserver: 'silent', sees: { c: { ...DOWN, downSince: 1000 } } };
+  const found = result({ a: live, b: live, c });
+  t.has(found, { safe: false, apiservers: [{}, {}, { health: 'down', forgotten: true }] });
+  t.strictSame([found.apiservers[2].unavailableWhileDown, found.partlyServed], [[], []]);
+  t.match(assessmentText(found), /It has been forgotten.*\n.* or stop its sidecar too/);
+  t.notMatch(assessmentText(found), /503|uvip forget/);
+});
+
 t.test('a node that is down', async (t) => {
   const at = (time: string) => Date.parse(`2030-01-01T${time}Z`) / 1000;
   const seeing = (status) => ({ ...OLD, sees: { c: status } });
