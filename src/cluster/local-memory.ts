@@ -1,4 +1,5 @@
 import type { Logger } from '../runtime/log.ts';
+import { RUNNING_MS } from './leases/liveness.ts';
 import type { LeaseChange } from './leases/reconciler.ts';
 import { Memory, type Circumstances, type ServerLeases } from './peers/memory.ts';
 import { MemoryLog, stateOf } from './peers/memory-log.ts';
@@ -37,7 +38,8 @@ export class LocalMemory {
     this.#renewTime = renewTime;
     memory.observeLeases(leases);
     if (circumstances.running || renewed) memory.signOfLife(now);
-    memory.judge(circumstances, now);
+    // This sidecar sees a stop at once, but the others only after that long, and an ordinary restart must not cause 404s.
+    memory.judge({ ...circumstances, shortestMs: RUNNING_MS }, now);
     // Every restart of the only new apiserver would be logged as a failed upgrade.
     this.#log.record('local', hostname, memory.forgotten ? stateOf(memory) : 'known');
     return circumstances.running ? memory.noteChange(id, hostname, now) : undefined;

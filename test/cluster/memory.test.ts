@@ -215,8 +215,8 @@ t.test("the time shown stands still while Leases can't be watched, and then move
 t.test('a sidecar lists what its own dead apiserver served, for as long as the others do', async (t) => {
   const self = { id: 'a', hostname: 'a' };
   const backend: any = { healthy: false, health: { running: false }, frontProxy: {}, discovery: {} };
-  function downFor(seconds, newestMinor, forgotten?) {
-    const local = new LocalMemory({ ...self, memoryMs: undefined, log: recordingLog().log }, 0);
+  function downFor(seconds, newestMinor, forgotten?, memoryMs?) {
+    const local = new LocalMemory({ ...self, memoryMs, log: recordingLog().log }, 0);
     const record: any = { downNote: forgotten && { renewTime: '', since: 1, forgotten } };
     const versions = { version: catalog(34).version, newestRunning: catalog(newestMinor).version };
     local.update({ identity: undefined, record }, { running: false, current: true, ...versions }, seconds * 1000);
@@ -225,6 +225,7 @@ t.test('a sidecar lists what its own dead apiserver served, for as long as the o
   const listed = { catalog: { gitVersion: 'v1.34.0' }, downSince: Number };
   t.match(downFor(HOUR, 33), { ...listed, forgetAt: Infinity });
   t.match(downFor(599, 34), listed);
+  t.match(downFor(24, 34, undefined, 1000), listed, 'peers still take it for running');
   for (const { catalog: left, forgetAt } of [downFor(600, 34), downFor(1, 33, 'operator')]) {
     t.strictSame([left, forgetAt], [undefined, undefined]);
   }

@@ -24,6 +24,8 @@ export interface Circumstances {
   readonly newestRunning: Version | undefined;
   /** The Leases are being watched, through an apiserver that is ready. */
   readonly current: boolean;
+  /** It isn't forgotten sooner than this, however short `--peer-memory` is. */
+  readonly shortestMs?: number;
 }
 
 /** Only `now`, this process's monotonic time, decides anything. The wall clock just gives the times that are shown. */
@@ -89,7 +91,7 @@ export class Memory {
     this.#countFrom += ms;
   }
 
-  judge({ running, version, newestRunning, current }: Circumstances, now: number): void {
+  judge({ running, version, newestRunning, current, shortestMs = 0 }: Circumstances, now: number): void {
     if (running) {
       this.isFailedUpgrade = false;
       this.forgotten = this.#downSince = this.#shownDeadline = undefined;
@@ -104,7 +106,8 @@ export class Memory {
     this.isFailedUpgrade = !this.forgotten && this.#memoryMs === undefined && isNewest;
     // When a server as new as it arrives, the whole time starts from there: that one may not last either.
     if (this.isFailedUpgrade) this.#countFrom = now;
-    const deadline = this.isFailedUpgrade ? Infinity : this.#countFrom + (this.#memoryMs ?? DEFAULT_MEMORY_MS);
+    const memoryMs = Math.max(this.#memoryMs ?? DEFAULT_MEMORY_MS, shortestMs);
+    const deadline = this.isFailedUpgrade ? Infinity : this.#countFrom + memoryMs;
     if (now >= deadline) this.forgotten ??= this.#rule;
     this.#show(deadline, current, now);
   }
