@@ -144,5 +144,7 @@ export async function failedUpgrade(t: Test, clock: Clock): Promise<void> {
     for (const node of [a, b]) t.same([await ask(node), await isListed(node)], ['404', false], node.name);
   });
 
+  // With its apiserver down, it watches the Leases through `a`.
+  await b.sidecar.stop();
   checkSidecars(t, cluster);
 }
