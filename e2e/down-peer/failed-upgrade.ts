@@ -142,9 +142,9 @@ export async function failedUpgrade(t: Test, clock: Clock): Promise<void> {
     const result = await forgetOnTerminal('yes');
     t.match(result, { code: 0, stdout: /forgotten by the sidecars on a, b\./ }, result.stderr);
     for (const node of [a, b]) t.same([await ask(node), await isListed(node)], ['404', false], node.name);
+    // It watches the Leases through `a`, which would count as requests left open.
+    await b.sidecar.stop();
   });
 
-  // With its apiserver down, it watches the Leases through `a`.
-  await b.sidecar.stop();
   checkSidecars(t, cluster);
 }
