@@ -1,6 +1,7 @@
-// npm run bench -- [PART...] [--quick] [--plot FILE.svg] [--node-flag=FLAG] [--dist=FOLDER]
+// npm run bench -- [PART...] [--quick] [--plot FILE.svg] [--node-flag=FLAG] [--dist=FOLDER] [--beside=FOLDER]
 // The part write-share starts a control plane of its own, so it runs only when it is named, and alone.
 // --dist measures another build of uvip, such as a release that `npm run e2e:compat` has left in the tools folder.
+// --beside has such a build take turns with this one in the part watches.
 // Progress goes to stderr, and the results to stdout as a Markdown table.
 import { writeFileSync } from 'node:fs';
 import { availableParallelism, cpus, totalmem } from 'node:os';
@@ -25,6 +26,7 @@ const { values, positionals } = parseArgs({
     plot: { type: 'string' },
     'node-flag': { type: 'string', multiple: true },
     dist: { type: 'string' },
+    beside: { type: 'string' },
   },
 });
 const size = values.quick ? QUICK : FULL;
@@ -43,7 +45,7 @@ if (obstacle) {
   process.exit(2);
 }
 
-const stage = await setStage(size, build);
+const stage = await setStage(size, build, values.beside);
 try {
   for (const [name, part] of Object.entries(PARTS)) {
     if (positionals.length > 0 && !positionals.includes(name)) continue;

@@ -50,7 +50,7 @@ export function crd(plural: string, description = '') {
   };
 }
 
-export async function setStage(size: typeof FULL, sidecar: ClusterOptions['sidecar']) {
+export async function setStage(size: typeof FULL, sidecar: ClusterOptions['sidecar'], beside?: string) {
   const cluster = await Cluster.create({
     servers: [{ version: NEW }, { version: OLD }],
     storageVersionApi: true,
@@ -84,6 +84,7 @@ export async function setStage(size: typeof FULL, sidecar: ClusterOptions['sidec
   const { haproxy1, haproxy2, httpProxy, uvip } = contenders;
   return {
     size,
+    beside,
     cluster,
     node,
     paths,

@@ -13,7 +13,16 @@ export const WATCH_CPU = 'CPU per 2 KiB watch event (µs)';
 const STREAMS = 100;
 
 export async function watches(stage: Stage): Promise<void> {
-  await interleave(stage.proxies, stage.size.watchRounds, (contender) => watchThrough(stage, contender));
+  const { node, contenders, proxies, beside, size } = stage;
+  const own = node.sidecar.settings.dist;
+  const otherBuild = { ...contenders.uvip, name: 'uvip, the other build' };
+  await interleave(beside ? [...proxies, otherBuild] : proxies, size.watchRounds, async (contender) => {
+    // Each turn begins with a restart, which is when this takes effect.
+    node.sidecar.settings.dist = contender === otherBuild ? beside : own;
+    await watchThrough(stage, contender);
+  });
+  await node.sidecar.restart({ dist: own });
+  await stage.cluster.converged();
   await watchMove(stage);
 }
 

@@ -72,7 +72,7 @@ t.test('an apiserver that a dead webhook keeps in its start, beside a new sideca
     admissionReviewVersions: ['v1'],
   };
   await b.direct.create(WEBHOOKS, { metadata: { name: 'dead' }, webhooks: [webhook] });
-  await Promise.all(cluster.nodes.flatMap(({ apiserver, sidecar }) => [apiserver.stop(), sidecar.stop()]));
+  await Promise.all([b.apiserver.stop(), b.sidecar.stop()]);
   b.apiserver.launch();
   b.sidecar.launch();
 
@@ -83,7 +83,8 @@ t.test('an apiserver that a dead webhook keeps in its start, beside a new sideca
   });
   t.same([...seen], [RETRY, '200']);
   t.ok(await isUnready(b));
-  t.equal(await ask(b, SKEW.leaseCandidates.path), RETRY, "the down peer's resource is no 404");
+  t.equal(await ask(b, SKEW.leaseCandidates.path), '200', "the unready peer's own resource");
+  t.equal(await ask(a, GPU), '200', 'and the other way round');
   t.equal(await ask(b, UNKNOWN), RETRY);
   const create = (endpoint, name) => endpoint.request(custom.path, { method: 'POST', body: custom.object(name) });
   t.equal(
@@ -92,13 +93,14 @@ t.test('an apiserver that a dead webhook keeps in its start, beside a new sideca
     'a custom resource fares as directly',
   );
 
-  t.equal(
-    (await b.uvip.kubectl(['delete', 'validatingwebhookconfiguration', 'dead'])).code,
-    0,
-    'the repair gets through',
-  );
+  // `b` refuses every write of a built-in until it has written its StorageVersions, directly too.
+  t.ok(await isUnready(a));
+  const repair = await a.uvip.kubectl(['delete', 'validatingwebhookconfiguration', 'dead']);
+  t.equal(repair.code, 0, 'the repair gets through');
   await b.apiserver.ready();
   await b.sidecar.ready();
+  // Or its own watches would stay open through `b`, now that one server is healthy.
+  await a.sidecar.stop();
 });
 
 checkSidecars(t, cluster);

@@ -1,17 +1,15 @@
 import pLimit from 'p-limit';
-import { FENCE_GROUP } from '../../crd/crd.ts';
 import { firstHeader, type HeaderList } from '../../http/headers.ts';
 import type { Reply } from '../../http/reply.ts';
 import { sleep, Waker } from '../../runtime/wait.ts';
 import { forward, type Attempt } from '../forward.ts';
 import type { Streamed } from '../relay.ts';
-import type { ApiRequest } from '../request.ts';
 import { CacheWarmer } from './cache-warmer.ts';
 import { isGzipped } from './downstream.ts';
-import { JSON_EVENTS, watchEncoding } from './encodings.ts';
-import { parseWatchQuery, withBookmarks } from './query.ts';
+import { watchEncoding } from './events/encodings.ts';
+import { planWatch } from './plan.ts';
 import { Rebalancer } from './rebalancer.ts';
-import { WatchRelay, type WatchPlan, type WatchRelayOptions } from './relay.ts';
+import { WatchRelay, type WatchRelayOptions } from './relay.ts';
 
 export interface WatchManagerOptions extends Omit<WatchRelayOptions, 'pace' | 'waitMs' | 'onPlaced'> {
   /** `--resume-watches`. */
@@ -44,19 +42,14 @@ export class WatchManager {
 
   /** Like `forward`. Any answer but a stream of events is passed on as it is. */
   async open(attempt: Attempt): Promise<Reply | Streamed> {
-    const plan = this.#plan(attempt.request);
+    const plan = planWatch(attempt.request, this.#resume, performance.now());
     let watch: WatchRelay | undefined;
     const answer = await forward(attempt, {
       variation: { target: plan.target },
       divert: (status, headers) => {
         const encoding = status === 200 && isStream(headers) && watchEncoding(firstHeader(headers, 'content-type'));
         if (!encoding) return undefined;
-        watch = new WatchRelay(
-          attempt,
-          encoding,
-          { ...plan, isTable: plan.isTable && encoding === JSON_EVENTS },
-          this.#options,
-        );
+        watch = new WatchRelay(attempt, encoding, plan, this.#options);
         if (plan.resumable) this.#add(watch);
         return watch.start(headers);
       },
@@ -89,24 +82,6 @@ export class WatchManager {
       repeat(this.#wakers.rebalancer, () => this.#rebalancer.reconcile(cluster.view(), performance.now())),
       repeat(this.#wakers.warmer, () => this.#warmer.reconcile(cluster.view())),
     ]);
-  }
-
-  #plan({ info, exchange, hopped }: ApiRequest): WatchPlan {
-    const query = parseWatchQuery(info.query);
-    const accept = firstHeader(exchange.headers, 'accept') ?? '';
-    const isTable = accept.includes('as=Table');
-    // After a hop, the sidecar that holds the client's connection resumes it.
-    const resumable = this.#resume && !hopped;
-    // A dropped bookmark may carry a Table's columns, which uvip can move to the next event only in JSON.
-    const addsBookmarks = resumable && !query.bookmarks && !(isTable && accept.includes('application/cbor'));
-    return {
-      query,
-      target: addsBookmarks ? withBookmarks(exchange.target) : exchange.target,
-      isTable,
-      resumable,
-      isFence: resumable && info.group === FENCE_GROUP,
-      deadline: performance.now() + (query.timeoutSeconds ?? Infinity) * 1000,
-    };
   }
 
   #add(watch: WatchRelay): void {

@@ -8,12 +8,14 @@ import type { EndCause, ResumeCause, WatchMetrics } from '../../telemetry/watch-
 import type { Attempt } from '../forward.ts';
 import type { ApiRequest } from '../request.ts';
 import { Downstream } from './downstream.ts';
-import { watchEncoding, type WatchEncoding } from './encodings.ts';
+import { JSON_EVENTS, watchEncoding, type WatchEncoding } from './events/encodings.ts';
 import { plannedMove, resumeOrder, type Move, type Placement } from './placement.ts';
-import { resumedFrom, withoutBookmarks, type WatchQuery } from './query.ts';
+import type { WatchPlan } from './plan.ts';
+import { resumedFrom } from './query.ts';
+import { Rejections } from './rejections.ts';
 import { reopen, type ReopenOptions } from './reopen.ts';
-import { Splice } from './splice.ts';
-import { UpstreamWatch } from './upstream-watch.ts';
+import { Splice } from './events/splice.ts';
+import { UpstreamWatch, type Outcome } from './upstream-watch.ts';
 
 export interface WatchRelayOptions extends ReopenOptions {
   /** Shared by all watches, so that thousands of them don't arrive at one server at once. */
@@ -24,22 +26,6 @@ export interface WatchRelayOptions extends ReopenOptions {
   readonly log: Logger;
   /** It has been opened on a server, for the first time or again. */
   readonly onPlaced: (watch: WatchRelay) => void;
-}
-
-/** The client's request, as uvip first sent it. */
-export interface WatchPlan {
-  readonly query: WatchQuery;
-  /** Path and query. They differ from the client's own if uvip has asked for bookmarks. */
-  readonly target: string;
-  readonly isTable: boolean;
-  readonly resumable: boolean;
-  /**
-   * It is of a fence CRD, which the garbage collector watches like any other. Each fence ends that watch and empties its
-   * cache, and would cost a list. But a fence has no objects, so its watch can go on from any version.
-   */
-  readonly isFence: boolean;
-  /** When its `timeoutSeconds` run out. */
-  readonly deadline: number;
 }
 
 /** For a response's head. A move holds back the events of a working watch meanwhile, so it gives up sooner. */
@@ -55,18 +41,17 @@ export class WatchRelay {
   readonly #options: WatchRelayOptions;
   readonly #splice: Splice;
   readonly #downstream: Downstream;
+  readonly #rejections = new Rejections();
   #upstream: UpstreamWatch;
   /** Opened to take over from `#upstream`, if it doesn't start with a 410. */
   #candidate: UpstreamWatch | undefined;
-  /** The servers that have refused to go on from one position, and the last ERROR event that one sent. */
-  #rejections: { position: string | undefined; servers: Set<string>; event?: Buffer | undefined } | undefined;
   #state: 'relaying' | 'moving' | 'resuming' | 'over' = 'relaying';
 
   constructor(attempt: Attempt, encoding: WatchEncoding, plan: WatchPlan, options: WatchRelayOptions) {
     this.request = attempt.request;
     this.#plan = plan;
     this.#options = options;
-    this.#splice = new Splice(plan.query, encoding, plan.isTable);
+    this.#splice = new Splice(plan.query, encoding, plan.isTable && encoding === JSON_EVENTS);
     this.#downstream = new Downstream(this.request.exchange, () => {
       this.#upstream.retryWrite();
       this.#candidate?.retryWrite();
@@ -87,7 +72,7 @@ export class WatchRelay {
   /** Takes the head of the first server's 200, and gives the place for its body. */
   start(headers: HeaderList): Writable {
     this.request.exchange.onClose(() => this.#close());
-    this.#downstream.start(headers, this.#bookmarksMayFail ? HEAD_DELAY_MS : 0);
+    this.#downstream.start(headers, this.#plan.bookmarksMayFail ? HEAD_DELAY_MS : 0);
     this.#run().catch((error: unknown) => {
       this.#options.log.error({ err: error, stack: (error as Error).stack }, 'failed to handle a request');
       this.#end('garbled');
@@ -119,15 +104,6 @@ export class WatchRelay {
     return this.#state === 'over';
   }
 
-  /**
-   * From 1.34, bookmarks make a watch without a resourceVersion a streaming list, which an apiserver fails at once if
-   * its etcd is too old. The watch is then opened again as the client asked, before the client has seen a head.
-   */
-  get #bookmarksMayFail(): boolean {
-    const { target, query } = this.#plan;
-    return query.initialEvents !== 'none' && target !== this.request.exchange.target;
-  }
-
   async #run(): Promise<void> {
     while (!this.#over) {
       const { outcome } = this.#upstream;
@@ -137,22 +113,22 @@ export class WatchRelay {
     }
   }
 
-  async #afterUpstream(outcome: NonNullable<UpstreamWatch['outcome']>): Promise<void> {
-    const { backend, segment } = this.#upstream;
+  async #afterUpstream(outcome: Outcome): Promise<void> {
+    const { server, backend, instance, segment } = this.#upstream;
+    const { resumable, bookmarksMayFail, isFence } = this.#plan;
     this.#state = 'resuming';
     if (outcome === 'garbled') return this.#end('garbled');
     if (outcome === 'ended' && this.#secondsLeft === 0) return this.#end('timeout');
-    const { isFence } = this.#plan;
-    if (outcome === 'rejected' && (!isFence || segment.from === undefined || segment.resumed))
-      this.#noteRejection(this.#upstream.server, segment.rejection);
-    if (outcome === 'rejected' && !segment.resumed && this.#bookmarksMayFail) return this.#reopenAsAsked();
-    if (!this.#plan.resumable || this.position === undefined) {
+    if (outcome === 'rejected') {
+      if (bookmarksMayFail && !segment.resumed) return this.#reopenAsAsked();
+      this.#rejections.add(segment.resumed ? this.position : segment.from, server.id, segment.rejection);
+    }
+    if (!resumable || this.position === undefined) {
       if (outcome === 'rejected') return this.#endRejected();
-      return this.#end(outcome === 'ended' ? 'apiserver' : this.#plan.resumable ? 'no-position' : 'not-resumable');
+      return this.#end(outcome === 'ended' ? 'apiserver' : resumable ? 'no-position' : 'not-resumable');
     }
     // A stopping apiserver ends its watches just as it does one whose CRD has changed. Only /readyz tells them apart.
-    if (outcome === 'ended' && !isFence && (await backend.health.isStillReady(this.#upstream.instance)))
-      return this.#end('apiserver');
+    if (outcome === 'ended' && !isFence && (await backend.health.isStillReady(instance))) return this.#end('apiserver');
     return this.#resume(({ ended: 'stopping', broken: 'broken', rejected: 'expired' } as const)[outcome]);
   }
 
@@ -190,11 +166,7 @@ export class WatchRelay {
         if (!server) return;
         tried.add(server.id);
         this.#upstream.setPaused(true);
-        const { target, isFence } = this.#plan;
-        await this.#open(
-          server,
-          resumedFrom(isFence ? withoutBookmarks(target) : target, this.position as string, this.#secondsLeft),
-        );
+        await this.#open(server, resumedFrom(this.#plan.resumeTarget, this.position as string, this.#secondsLeft));
       });
       if (await this.#candidateTakesOver()) {
         this.#options.metrics.resumed(cause);
@@ -206,7 +178,6 @@ export class WatchRelay {
   }
 
   async #reopenAsAsked(): Promise<void> {
-    this.#rejections = undefined;
     // A client takes the head to mean that every later change will come as an event.
     this.#downstream.holdHead();
     await this.#open(this.#upstream.server, this.request.exchange.target);
@@ -224,7 +195,7 @@ export class WatchRelay {
       accept: (attempt, headers) => {
         const candidate = new UpstreamWatch(attempt, this.#splice, true, this.#downstream);
         const sameEncoding = watchEncoding(firstHeader(headers, 'content-type')) === this.#splice.encoding;
-        if (!sameEncoding) this.#noteRejection(server, undefined);
+        if (!sameEncoding) this.#rejections.add(this.position, server.id);
         if (!sameEncoding || this.#over) return candidate.destroy();
         this.#candidate = candidate;
         this.#downstream.start(headers, 0);
@@ -232,7 +203,7 @@ export class WatchRelay {
       },
     });
     if (result === 'denied') this.#end('denied');
-    if (result === 'rejected') this.#noteRejection(server, undefined);
+    if (result === 'rejected') this.#rejections.add(this.position, server.id);
   }
 
   async #candidateTakesOver(): Promise<boolean> {
@@ -246,7 +217,7 @@ export class WatchRelay {
     if (candidate.segment.started || !candidate.outcome) return this.#adopt(candidate);
     this.#candidate = undefined;
     if (candidate.outcome === 'rejected' || candidate.outcome === 'garbled') {
-      this.#noteRejection(candidate.server, candidate.segment.rejection);
+      this.#rejections.add(this.position, candidate.server.id, candidate.segment.rejection);
     }
     return false;
   }
@@ -261,16 +232,8 @@ export class WatchRelay {
     return true;
   }
 
-  #noteRejection({ id }: Server, event: Buffer | undefined): void {
-    const { position } = this;
-    if (!this.#rejections || this.#rejections.position !== position)
-      this.#rejections = { position, servers: new Set() };
-    this.#rejections.servers.add(id);
-    this.#rejections.event = event ?? this.#rejections.event;
-  }
-
   #wasRejectedBy({ id }: Server): boolean {
-    return this.#rejections?.position === this.position && this.#rejections?.servers.has(id) === true;
+    return this.#rejections.has(this.position, id);
   }
 
   #placement(): Placement {
@@ -292,7 +255,7 @@ export class WatchRelay {
   }
 
   #endRejected(): void {
-    const event = this.#rejections?.event;
+    const { event } = this.#rejections;
     if (event && !this.#over) this.#downstream.write([event]);
     this.#end('rejected');
   }

@@ -5,7 +5,7 @@ import type { Server } from '../../routing/view.ts';
 import type { RequestBackend } from '../backends.ts';
 import type { Attempt } from '../forward.ts';
 import { isGzipped, type Downstream } from './downstream.ts';
-import type { Segment, Splice } from './splice.ts';
+import type { Segment, Splice } from './events/splice.ts';
 
 /** `ended` is a clean end by the server, and `rejected` an ERROR as its first event. */
 export type Outcome = 'ended' | 'broken' | 'rejected' | 'garbled';

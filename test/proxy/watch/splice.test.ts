@@ -1,8 +1,8 @@
 import * as fc from 'fast-check';
 import t from 'tap';
-import { JSON_EVENTS, watchEncoding } from '../../../src/proxy/watch/encodings.ts';
+import { JSON_EVENTS, watchEncoding } from '../../../src/proxy/watch/events/encodings.ts';
 import { parseWatchQuery, resumedFrom, withBookmarks } from '../../../src/proxy/watch/query.ts';
-import { Splice } from '../../../src/proxy/watch/splice.ts';
+import { Splice } from '../../../src/proxy/watch/events/splice.ts';
 import { ENCODERS, EXPIRED, json, type Event } from './events.ts';
 
 const START = 100;

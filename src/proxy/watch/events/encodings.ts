@@ -1,6 +1,6 @@
 /** For each encoding of a watch: where its events end, and the two fields that uvip reads of them. */
-import { CborScanner, cborString } from '../../kube/cbor.ts';
-import { protobufField, protobufObjectField } from '../../kube/protobuf.ts';
+import { CborScanner, cborString } from '../../../kube/cbor.ts';
+import { protobufField, protobufObjectField } from '../../../kube/protobuf.ts';
 
 /** Keeps its place from one chunk to the next. */
 export interface EventScanner {

@@ -3,7 +3,7 @@
  * asked for. It does no I/O and reads no clock.
  */
 import type { EventScanner, WatchEncoding } from './encodings.ts';
-import { isResourceVersion, type WatchQuery } from './query.ts';
+import { isResourceVersion, type WatchQuery } from '../query.ts';
 import { TableColumns } from './table-columns.ts';
 
 /** Far above what etcd stores. It bounds what a server that never ends an event can make uvip hold. */
