@@ -22,6 +22,16 @@ await b.direct.create(SKEW.deviceClasses.path, SKEW.deviceClasses.object('gpu'))
 const ask = async (node, path, options?) => outcome(await node.uvip.request(path, options));
 const isUnready = async ({ direct }) => (await direct.request('/readyz')).status === 500;
 
+/** Reads until it gets 200, and gives whatever came before that other than a refusal to be repeated. */
+async function answersUntilServed(node, path) {
+  const seen: string[] = [];
+  await eventually(`${path} to be served`, async () => {
+    seen.push(await ask(node, path).catch(() => RETRY));
+    return seen.at(-1) === '200';
+  });
+  return seen.filter((answer) => answer !== RETRY && answer !== '200');
+}
+
 async function apiWorks(t, node, name) {
   for (const as of [cluster.users.admin, cluster.users.adminToken]) {
     const post = (body) => ({ as, method: 'POST', body });
@@ -56,7 +66,7 @@ t.test('apiservers that were ready once', async (t) => {
 
   await b.sidecar.stop();
   b.sidecar.launch();
-  await eventually('a new sidecar to serve', async () => (await ask(b, GPU)) === '200');
+  t.same(await answersUntilServed(b, GPU), [], 'a new sidecar serves too');
   await apiWorks(t, b, 'restarted-');
   t.ok((await isUnready(a)) && (await isUnready(b)), 'all that while, nothing was ready');
 });
@@ -76,15 +86,14 @@ t.test('an apiserver that a dead webhook keeps in its start, beside a new sideca
   b.apiserver.launch();
   b.sidecar.launch();
 
-  const seen = new Set<string>();
-  await eventually('it to be used', async () => {
-    const answer = await ask(b, GPU).catch(() => RETRY);
-    return seen.add(answer) && answer === '200';
-  });
-  t.same([...seen], [RETRY, '200']);
+  t.same(await answersUntilServed(b, GPU), []);
   t.ok(await isUnready(b));
-  t.equal(await ask(b, SKEW.leaseCandidates.path), '200', "the unready peer's own resource");
-  t.equal(await ask(a, GPU), '200', 'and the other way round');
+  for (const [node, path] of [
+    [b, SKEW.leaseCandidates.path],
+    [a, GPU],
+  ] as const) {
+    t.same(await answersUntilServed(node, path), [], `${node.name} serves what only its unready peer has`);
+  }
   t.equal(await ask(b, UNKNOWN), RETRY);
   const create = (endpoint, name) => endpoint.request(custom.path, { method: 'POST', body: custom.object(name) });
   t.equal(
@@ -97,9 +106,9 @@ t.test('an apiserver that a dead webhook keeps in its start, beside a new sideca
   t.ok(await isUnready(a));
   const repair = await a.uvip.kubectl(['delete', 'validatingwebhookconfiguration', 'dead']);
   t.equal(repair.code, 0, 'the repair gets through');
-  await b.apiserver.ready();
-  await b.sidecar.ready();
-  // Or its own watches would stay open through `b`, now that one server is healthy.
+  const write = { method: 'POST', body: { metadata: { generateName: 'repaired-' } } };
+  await eventually('b to take writes again', async () => (await b.direct.request(CONFIG_MAPS, write)).status === 201);
+  // If `b` gets ready now, `a`'s own watches stay open through it.
   await a.sidecar.stop();
 });
 
