@@ -5,7 +5,6 @@ import { asVersion } from '../../testing/clients/answers.ts';
 import { DecodedWatch } from '../../testing/clients/watch-decoder.ts';
 import { checkSidecars } from '../../testing/control-plane/check-sidecars.ts';
 import { eventually, NEW, OLD, startCluster } from '../../testing/index.ts';
-import { startTcpBalancer } from '../../testing/stand-ins/balancer.ts';
 import { startLeader } from '../../testing/workloads/controller-manager.ts';
 import { CBOR, WatchedCollections, watchesAreHome } from '../../testing/workloads/watches.ts';
 
@@ -25,13 +24,10 @@ const [a, b, c] = cluster.nodes;
 t.test('an upgrade and its rollback end no watch, and cost a controller manager no list', async (t) => {
   const watched = await WatchedCollections.create(cluster, c.uvip);
   t.teardown(() => watched.close());
-  await startTcpBalancer(
-    t,
-    cluster.balancer,
-    cluster.nodes.map(({ direct }) => direct),
-  );
+  // Both talk to their own node, as kubeadm has it.
   const through = await startLeader(cluster, 'through-uvip', a.uvip, b.uvip);
-  const direct = await startLeader(cluster, 'direct', cluster.balancer, b.uvip);
+  const direct = await startLeader(cluster, 'direct', a.direct, b.uvip);
+  t.teardown(() => Promise.all([through.daemon.stop(), direct.daemon.stop()]));
 
   for (const node of cluster.nodes) await watched.open(node);
   await watched.open(a, { headers: { ...asVersion(NEW).headers, 'user-agent': 'new-client' } });
@@ -95,6 +91,7 @@ t.test('an upgrade and its rollback end no watch, and cost a controller manager 
     'the other to list again',
     () => direct.relists().filter((resource) => !NEW_APIS.test(resource)).length,
   );
+  t.comment(`Without uvip it ${direct.daemon.running ? 'kept running' : 'lost its Lease and exited'}.`);
   t.comment(
     `LISTs because of six restarts: 0 through uvip, ${relists} without. Each made about ${direct.listsAtStart} at its start.`,
   );

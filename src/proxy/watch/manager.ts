@@ -1,9 +1,12 @@
+import { LRUCache } from 'lru-cache';
 import pLimit from 'p-limit';
 import { firstHeader, type HeaderList } from '../../http/headers.ts';
 import type { Reply } from '../../http/reply.ts';
+import type { Server } from '../../routing/view.ts';
 import { sleep, Waker } from '../../runtime/wait.ts';
 import { forward, type Attempt } from '../forward.ts';
 import type { Streamed } from '../relay.ts';
+import type { ApiRequest } from '../request.ts';
 import { CacheWarmer } from './cache-warmer.ts';
 import { isGzipped } from './downstream.ts';
 import { watchEncoding } from './events/encodings.ts';
@@ -11,7 +14,10 @@ import { planWatch } from './plan.ts';
 import { Rebalancer } from './rebalancer.ts';
 import { WatchRelay, type WatchRelayOptions } from './relay.ts';
 
-export interface WatchManagerOptions extends Omit<WatchRelayOptions, 'pace' | 'waitMs' | 'onPlaced'> {
+export interface WatchManagerOptions extends Omit<
+  WatchRelayOptions,
+  'pace' | 'waitMs' | 'onPlaced' | 'onBookmarksFailed'
+> {
   /** `--resume-watches`. */
   readonly resume: boolean;
   readonly waitMs?: number;
@@ -30,19 +36,29 @@ export class WatchManager {
   readonly #resume: boolean;
   readonly #resumable = new Set<WatchRelay>();
   readonly #rebalancer = new Rebalancer(this.#resumable);
+  /** Saves opening each watch twice. It expires, since the error may have had another cause. */
+  readonly #bookmarksFail = new LRUCache<string, true>({ max: 100, ttl: 60_000 });
   readonly #warmer: CacheWarmer;
   readonly #wakers = { rebalancer: new Waker(), warmer: new Waker() };
 
   constructor({ resume, waitMs = WAIT_MS, ...options }: WatchManagerOptions) {
     const onPlaced = (watch: WatchRelay) => this.#rebalancer.review(watch);
-    this.#options = { ...options, waitMs, pace: pLimit(CONCURRENT_RESUMES), onPlaced };
+    const onBookmarksFailed = (server: Server, request: ApiRequest) =>
+      this.#bookmarksFail.set(apiOn(server, request), true);
+    this.#options = { ...options, onBookmarksFailed, waitMs, pace: pLimit(CONCURRENT_RESUMES), onPlaced };
     this.#resume = resume;
     this.#warmer = new CacheWarmer(this.#options);
   }
 
   /** Like `forward`. Any answer but a stream of events is passed on as it is. */
   async open(attempt: Attempt): Promise<Reply | Streamed> {
-    const plan = planWatch(attempt.request, this.#resume, performance.now());
+    const { request, route } = attempt;
+    const plan = planWatch(
+      request,
+      this.#resume,
+      this.#bookmarksFail.has(apiOn(route.server, request)),
+      performance.now(),
+    );
     let watch: WatchRelay | undefined;
     const answer = await forward(attempt, {
       variation: { target: plan.target },
@@ -94,6 +110,11 @@ export class WatchManager {
       this.#warmer.delete(watch);
     });
   }
+}
+
+/** An aggregated API has an etcd of its own. */
+function apiOn({ id }: Server, { info }: ApiRequest): string {
+  return `${id} ${info.group}`;
 }
 
 /** An aggregated API may ignore `watch`, and answer with one document. */

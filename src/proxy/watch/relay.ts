@@ -26,10 +26,11 @@ export interface WatchRelayOptions extends ReopenOptions {
   readonly log: Logger;
   /** It has been opened on a server, for the first time or again. */
   readonly onPlaced: (watch: WatchRelay) => void;
+  readonly onBookmarksFailed: (server: Server, request: ApiRequest) => void;
 }
 
 /** For a response's head. A move holds back the events of a working watch meanwhile, so it gives up sooner. */
-const OPEN_TIMEOUT_MS = { resume: 10_000, move: 2000 };
+const OPEN_TIMEOUT_MS = { first: 60_000, resume: 10_000, move: 2000 };
 /** A 410 follows the head at once, so a server that stays quiet for this long has taken the watch. */
 const REJECTION_MS = 1000;
 const HEAD_DELAY_MS = 100;
@@ -166,7 +167,8 @@ export class WatchRelay {
         if (!server) return;
         tried.add(server.id);
         this.#upstream.setPaused(true);
-        await this.#open(server, resumedFrom(this.#plan.resumeTarget, this.position as string, this.#secondsLeft));
+        const target = resumedFrom(this.#plan.resumeTarget, this.position as string, this.#secondsLeft);
+        await this.#open(server, target, OPEN_TIMEOUT_MS[this.#state === 'moving' ? 'move' : 'resume']);
       });
       if (await this.#candidateTakesOver()) {
         this.#options.metrics.resumed(cause);
@@ -180,18 +182,19 @@ export class WatchRelay {
   async #reopenAsAsked(): Promise<void> {
     // A client takes the head to mean that every later change will come as an event.
     this.#downstream.holdHead();
-    await this.#open(this.#upstream.server, this.request.exchange.target);
+    this.#options.onBookmarksFailed(this.#upstream.server, this.request);
+    await this.#open(this.#upstream.server, this.request.exchange.target, OPEN_TIMEOUT_MS.first);
     if (this.#candidate) this.#adopt(this.#candidate);
     else this.#end('no-position');
   }
 
   /** Sets the candidate, if the server answers 200. */
-  async #open(server: Server, target: string): Promise<void> {
+  async #open(server: Server, target: string, timeoutMs: number): Promise<void> {
     const result = await reopen(this.#options, {
       request: this.request,
       server,
       target,
-      timeoutMs: OPEN_TIMEOUT_MS[this.#state === 'moving' ? 'move' : 'resume'],
+      timeoutMs,
       accept: (attempt, headers) => {
         const candidate = new UpstreamWatch(attempt, this.#splice, true, this.#downstream);
         const sameEncoding = watchEncoding(firstHeader(headers, 'content-type')) === this.#splice.encoding;

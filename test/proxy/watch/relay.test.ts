@@ -146,6 +146,18 @@ t.test('a 410 is passed on only when every server has given one', async (t) => {
   t.same([await counted(rig, 'resumes'), await counted(rig, 'ends')], [['expired'], ['rejected']]);
 });
 
+t.test('a watch that fails for the bookmarks that uvip added is opened as the client asked', async (t) => {
+  const rig = await startRig(t);
+  rig.apiserver.serve = ({ url }, response) => {
+    response.writeHead(200, JSON_HEAD);
+    return url.includes('Bookmarks') ? response.end(EXPIRED) : response.write(json('ADDED', 3));
+  };
+  const client = await rig.client('HTTP/2');
+  for (let i = 0; i < 2; i++) await collect((await client.open(`${PODS}?watch=1`)).stream).has(json('ADDED', 3));
+  const queries = rig.apiserver.seen.map(({ url }) => url.split('?')[1]);
+  t.same(queries, ['watch=1&allowWatchBookmarks=true', 'watch=1', 'watch=1'], 'and so is the next, at once');
+});
+
 t.test('a move that fails leaves the watch where it was, with nothing lost', async (t) => {
   const { rig, a, b, first, got } = await watching(t);
   rig.cluster.change(a, { healthy: false, lastResort: true });
