@@ -1,23 +1,18 @@
-import { LRUCache } from 'lru-cache';
 import pLimit from 'p-limit';
 import { firstHeader, type HeaderList } from '../../http/headers.ts';
 import type { Reply } from '../../http/reply.ts';
-import type { Server } from '../../routing/view.ts';
 import { sleep, Waker } from '../../runtime/wait.ts';
 import { forward, type Attempt } from '../forward.ts';
 import type { Streamed } from '../relay.ts';
-import type { ApiRequest } from '../request.ts';
+import { BookmarkSupport } from './bookmark-support.ts';
 import { CacheWarmer } from './cache-warmer.ts';
 import { isGzipped } from './downstream.ts';
 import { watchEncoding } from './events/encodings.ts';
-import { planWatch } from './plan.ts';
+import { planWatch, type WatchPlan } from './plan.ts';
 import { Rebalancer } from './rebalancer.ts';
 import { WatchRelay, type WatchRelayOptions } from './relay.ts';
 
-export interface WatchManagerOptions extends Omit<
-  WatchRelayOptions,
-  'pace' | 'waitMs' | 'onPlaced' | 'onBookmarksFailed'
-> {
+export interface WatchManagerOptions extends Omit<WatchRelayOptions, 'pace' | 'waitMs' | 'onPlaced'> {
   /** `--resume-watches`. */
   readonly resume: boolean;
   readonly waitMs?: number;
@@ -26,7 +21,7 @@ export interface WatchManagerOptions extends Omit<
 /** Long enough for an apiserver to be replaced. After that the client had better hear, and try for itself. */
 const WAIT_MS = 60_000;
 /** Resumes under way at once. The servers' own speed then sets the pace, and other requests get their turns. */
-const CONCURRENT_RESUMES = 32;
+const CONCURRENT_RESUMES = 100;
 const RECONCILE_MS = 1000;
 const SHORTEST_GAP_MS = 20;
 
@@ -36,16 +31,13 @@ export class WatchManager {
   readonly #resume: boolean;
   readonly #resumable = new Set<WatchRelay>();
   readonly #rebalancer = new Rebalancer(this.#resumable);
-  /** Saves opening each watch twice. It expires, since the error may have had another cause. */
-  readonly #bookmarksFail = new LRUCache<string, true>({ max: 100, ttl: 60_000 });
+  readonly #bookmarks = new BookmarkSupport();
   readonly #warmer: CacheWarmer;
   readonly #wakers = { rebalancer: new Waker(), warmer: new Waker() };
 
   constructor({ resume, waitMs = WAIT_MS, ...options }: WatchManagerOptions) {
     const onPlaced = (watch: WatchRelay) => this.#rebalancer.review(watch);
-    const onBookmarksFailed = (server: Server, request: ApiRequest) =>
-      this.#bookmarksFail.set(apiOn(server, request), true);
-    this.#options = { ...options, onBookmarksFailed, waitMs, pace: pLimit(CONCURRENT_RESUMES), onPlaced };
+    this.#options = { ...options, waitMs, pace: pLimit(CONCURRENT_RESUMES), onPlaced };
     this.#resume = resume;
     this.#warmer = new CacheWarmer(this.#options);
   }
@@ -53,12 +45,31 @@ export class WatchManager {
   /** Like `forward`. Any answer but a stream of events is passed on as it is. */
   async open(attempt: Attempt): Promise<Reply | Streamed> {
     const { request, route } = attempt;
-    const plan = planWatch(
-      request,
-      this.#resume,
-      this.#bookmarksFail.has(apiOn(route.server, request)),
-      performance.now(),
-    );
+    const plan = planWatch(request, this.#resume, performance.now());
+    if (!plan.bookmarksMayFail) return this.#open(attempt, plan);
+    const fails = this.#bookmarks.fails(route.server, request.info);
+    if (fails)
+      return this.#open(
+        attempt,
+        (await fails) ? { ...plan, target: request.exchange.target, bookmarksMayFail: false } : plan,
+      );
+
+    const opened = this.#open(attempt, plan);
+    const failed = async () => {
+      // The caller gets this error too. It shows nothing about bookmarks.
+      const answer = await opened.catch(() => undefined);
+      return (
+        answer !== undefined &&
+        'relay' in answer &&
+        answer.relay instanceof WatchRelay &&
+        answer.relay.bookmarksFailed()
+      );
+    };
+    this.#bookmarks.learn(route.server, request.info, failed());
+    return opened;
+  }
+
+  async #open(attempt: Attempt, plan: WatchPlan): Promise<Reply | Streamed> {
     let watch: WatchRelay | undefined;
     const answer = await forward(attempt, {
       variation: { target: plan.target },
@@ -110,11 +121,6 @@ export class WatchManager {
       this.#warmer.delete(watch);
     });
   }
-}
-
-/** An aggregated API has an etcd of its own. */
-function apiOn({ id }: Server, { info }: ApiRequest): string {
-  return `${id} ${info.group}`;
 }
 
 /** An aggregated API may ignore `watch`, and answer with one document. */

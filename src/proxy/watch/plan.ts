@@ -25,13 +25,7 @@ export interface WatchPlan {
   readonly deadline: number;
 }
 
-/** `bookmarksFail` says that they have lately failed on the chosen server. */
-export function planWatch(
-  { info, exchange, hopped }: ApiRequest,
-  resume: boolean,
-  bookmarksFail: boolean,
-  now: number,
-): WatchPlan {
+export function planWatch({ info, exchange, hopped }: ApiRequest, resume: boolean, now: number): WatchPlan {
   const query = parseWatchQuery(info.query);
   const accept = firstHeader(exchange.headers, 'accept') ?? '';
   const isTable = accept.includes('as=Table');
@@ -41,14 +35,13 @@ export function planWatch(
   // A dropped bookmark may carry a Table's columns, which uvip can move to the next event only in JSON.
   const addsBookmarks = resumable && !query.bookmarks && !(isTable && accept.includes('application/cbor'));
   const target = addsBookmarks ? withBookmarks(exchange.target) : exchange.target;
-  const risky = addsBookmarks && query.initialEvents !== 'none';
   return {
     query,
-    target: risky && bookmarksFail ? exchange.target : target,
+    target,
     resumeTarget: isFence ? withoutBookmarks(target) : target,
     isTable,
     resumable,
-    bookmarksMayFail: risky && !bookmarksFail,
+    bookmarksMayFail: addsBookmarks && query.initialEvents !== 'none',
     isFence,
     deadline: now + (query.timeoutSeconds ?? Infinity) * 1000,
   };

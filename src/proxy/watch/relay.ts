@@ -26,7 +26,6 @@ export interface WatchRelayOptions extends ReopenOptions {
   readonly log: Logger;
   /** It has been opened on a server, for the first time or again. */
   readonly onPlaced: (watch: WatchRelay) => void;
-  readonly onBookmarksFailed: (server: Server, request: ApiRequest) => void;
 }
 
 /** For a response's head. A move holds back the events of a working watch meanwhile, so it gives up sooner. */
@@ -46,6 +45,7 @@ export class WatchRelay {
   #upstream: UpstreamWatch;
   /** Opened to take over from `#upstream`, if it doesn't start with a 410. */
   #candidate: UpstreamWatch | undefined;
+  #reopenedAsAsked = false;
   #state: 'relaying' | 'moving' | 'resuming' | 'over' = 'relaying';
 
   constructor(attempt: Attempt, encoding: WatchEncoding, plan: WatchPlan, options: WatchRelayOptions) {
@@ -81,6 +81,12 @@ export class WatchRelay {
     return this.#upstream.inputFor(headers);
   }
 
+  /** Whether the first server has answered the bookmarks that uvip added with an error, which follows its head at once. */
+  async bookmarksFailed(): Promise<boolean> {
+    await sleep(HEAD_DELAY_MS);
+    return this.#reopenedAsAsked;
+  }
+
   /** For the sidecar's shutdown. */
   endGently(): void {
     this.#end('shutdown');
@@ -88,7 +94,8 @@ export class WatchRelay {
 
   /** Undefined if it is where it belongs. It has no targets while the watch can't move. */
   plannedMove(): Move | undefined {
-    const move = plannedMove(this.#placement());
+    // It is reviewed again once a server has taken it.
+    const move = this.#state === 'resuming' ? undefined : plannedMove(this.#placement());
     if (!move) return undefined;
     const movable = this.#state === 'relaying' && this.position !== undefined && !this.#downstream.congested;
     return { cause: move.cause, targets: movable ? move.targets.filter((server) => !this.#wasRejectedBy(server)) : [] };
@@ -182,7 +189,7 @@ export class WatchRelay {
   async #reopenAsAsked(): Promise<void> {
     // A client takes the head to mean that every later change will come as an event.
     this.#downstream.holdHead();
-    this.#options.onBookmarksFailed(this.#upstream.server, this.request);
+    this.#reopenedAsAsked = true;
     await this.#open(this.#upstream.server, this.request.exchange.target, OPEN_TIMEOUT_MS.first);
     if (this.#candidate) this.#adopt(this.#candidate);
     else this.#end('no-position');
