@@ -102,6 +102,23 @@ t.test('and through another, with the whole node gone', async (t) => {
   await checkSameAsDirectly(t, a.uvip, 'peer');
 });
 
+t.test("dependents of unreachable owners don't starve the garbage collector", async (t) => {
+  const { apiVersion, kind } = SKEW.deviceClasses;
+  const path = '/api/v1/namespaces/default/configmaps';
+  for (let i = 0; i < 20; i++) {
+    const ownerReferences = [{ apiVersion, kind, name: `owner-${i}`, uid: crypto.randomUUID() }];
+    await api.create(path, { metadata: { name: `dependent-${i}`, labels: { owner: 'away' }, ownerReferences } });
+  }
+  // If each lookup held the only worker for client-go's ten tries, other garbage would wait for minutes.
+  const manager = cluster.runControllerManager(a.uvip, { flags: ['--concurrent-gc-syncs=1', '--kube-api-qps=200'] });
+  t.teardown(() => manager.stop());
+  await collectGarbage(api);
+  await collectGarbage(api);
+  t.equal((await api.get(`${path}?labelSelector=owner=away`)).items.length, 20, 'and they are kept');
+  await manager.stop();
+  await api.delete(`${path}?labelSelector=owner=away`);
+});
+
 t.test('when it is back, they can be watched again', async (t) => {
   await b.apiserver.start();
   await b.sidecar.start();

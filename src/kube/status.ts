@@ -24,16 +24,18 @@ export class Refusal extends Error {
   readonly status: keyof typeof REASONS;
   /** A constant, used as a metric label. */
   readonly reason: string;
+  /** Whether the answer has `Retry-After`. */
+  readonly retry: boolean;
 
-  constructor(status: keyof typeof REASONS, reason: string, message: string) {
+  constructor(status: keyof typeof REASONS, reason: string, message: string, retry = status === 429 || status === 503) {
     super(message);
     this.status = status;
     this.reason = reason;
+    this.retry = retry;
   }
 }
 
-export function refusalReply({ status, reason, message }: Refusal): Reply {
-  const retry = status === 429 || status === 503;
+export function refusalReply({ status, reason, message, retry }: Refusal): Reply {
   const object = {
     kind: 'Status',
     apiVersion: 'v1',

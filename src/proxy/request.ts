@@ -34,7 +34,6 @@ export interface Authentication {
   readonly rules: Pick<HeaderRulesSource, 'current'>;
 }
 
-/** Both exit unless `/healthz` passes within 10 s of their start, by when they may hold the leader Lease. */
 const CONTROLLER_MANAGER = /^(?:kube|cloud)-controller-manager\//;
 const TARGET = /^\/[!-~\x80-\xff]*$/;
 const BROKEN_ESCAPE = /^[^?]*%(?![0-9a-f]{2})/i;
@@ -76,7 +75,7 @@ export function inspect(exchange: Exchange, { credentials, rules }: Authenticati
     client: clientVersion(stated, userAgent),
     ownView: document !== undefined && asksForOwnView(firstHeader(headers, 'accept')),
     vouched: needsVouching(identity),
-    waitsForApi: info.path === '/healthz' && CONTROLLER_MANAGER.test(userAgent ?? ''),
+    fromControllerManager: CONTROLLER_MANAGER.test(userAgent ?? ''),
     body: undefined,
     avoidsHttp2: false,
     route: undefined,

@@ -4,7 +4,7 @@ import type { RequestInfo } from '../kube/request-info.ts';
 import { Refusal } from '../kube/status.ts';
 import { goesToNewest, type UpdateRouting } from './update-routing.ts';
 import { compareVersions, formatVersion, type ClientVersion, type Version } from './version.ts';
-import type { Server, View } from './view.ts';
+import { isUsable, type Server, type View } from './view.ts';
 
 export interface RouteRequest {
   readonly info: RequestInfo;
@@ -15,8 +15,8 @@ export interface RouteRequest {
   readonly ownView: boolean;
   /** Its identity travels in headers, so the server must accept uvip as a front proxy. */
   readonly vouched: boolean;
-  /** It is a controller manager's wait at its start, which asks whether there is an API at all. */
-  readonly waitsForApi: boolean;
+  /** By its User-Agent. */
+  readonly fromControllerManager: boolean;
 }
 
 export interface RouteOptions {
@@ -59,12 +59,12 @@ export function isAlwaysLocal({ isResource, path }: RequestInfo): boolean {
   return !isResource && LOCAL_PATH.test(path);
 }
 
-export function unavailable(reason: 'no-healthy-server' | 'not-synced'): Refusal {
+export function unavailable(reason: 'no-healthy-server' | 'not-synced', retry = true): Refusal {
   const message =
     reason === 'not-synced'
       ? "it isn't known yet whether an apiserver serves this; try again"
       : 'no apiserver that serves this is available; try again';
-  return new Refusal(503, reason, message);
+  return new Refusal(503, reason, message, retry);
 }
 
 /** client-go opens a watch again after a 429, but after a 503 it lists everything again. */
@@ -81,8 +81,10 @@ export function route(view: View, request: RouteRequest, options: RouteOptions):
   const willing = (server: Server) => acceptsCaller(server, request) && !options.failed?.includes(server.id);
   const usable = (server: Server) => server.healthy && willing(server);
 
+  // A controller manager exits unless this passes within 10 s of its start, by when it may hold the leader Lease.
+  const waitsForApi = request.fromControllerManager && info.path === '/healthz' && !request.hopped;
   // These tell whether the apiserver is ready, so it needn't be. But to one that isn't running they would only hang.
-  if (isAlwaysLocal(info) && !(request.waitsForApi && !request.hopped && !usable(local))) {
+  if (isAlwaysLocal(info) && !(waitsForApi && !usable(local))) {
     if (!willing(local) || !local.running) throw unavailable('no-healthy-server');
     return { server: local, reason: 'always-local', fromCatalog: false };
   }
@@ -114,7 +116,7 @@ export function route(view: View, request: RouteRequest, options: RouteOptions):
   const candidates = servers.filter(usable);
   if (candidates.length === 0) {
     const unready = lastResorts(view, servers).filter(willing);
-    if (unready.length === 0) throw unavailable('no-healthy-server');
+    if (unready.length === 0) throw unavailable('no-healthy-server', !wouldHoldWorkers(view, servers, request));
     return choose(unready.includes(local) ? local : pick(unready, 'newest', options.turn), 'none-ready');
   }
   const compatible = candidates.filter((server) => suits(server, client));
@@ -155,6 +157,14 @@ export function whoServes(
 /** One that has never been ready has no catalog, and may serve anything. Its 404 is never passed on. */
 function lastResorts(view: View, serving: readonly Server[]): Server[] {
   return view.servers.filter((server) => server.lastResort && (serving.includes(server) || !server.catalog));
+}
+
+/**
+ * client-go repeats a request with `Retry-After` for 10 s. While only some resources are away, each of their objects
+ * would hold one of the garbage collector's few workers that long, and starve its other work. Controllers requeue anyway.
+ */
+function wouldHoldWorkers(view: View, serving: readonly Server[], request: RouteRequest): boolean {
+  return request.fromControllerManager && !serving.some(isUsable) && view.servers.some(({ healthy }) => healthy);
 }
 
 function acceptsCaller({ acceptsFrontProxy }: Server, { vouched }: RouteRequest): boolean {

@@ -27,8 +27,9 @@ function outcome(servers, path, { method = 'GET', client = 0, stated = false, ..
     const chosen = route(view, need, { updateRouting: 'local', turn: 0, ...rest });
     return `${chosen.server.id} ${chosen.reason}${chosen.warning ? ', warned' : ''}`;
   } catch (error) {
-    if (error instanceof Refusal) return refusalFor(need, error).status;
-    throw error;
+    if (!(error instanceof Refusal)) throw error;
+    const { status, retry } = refusalFor(need, error);
+    return retry ? status : `${status} without Retry-After`;
   }
 }
 
@@ -112,10 +113,25 @@ const CASES = [
     {},
     'local none-ready',
   ],
+  [
+    'a controller is not made to wait for one resource',
+    peerDown,
+    CLAIMS,
+    { fromControllerManager: true },
+    '503 without Retry-After',
+  ],
+  ['but its informer is', peerDown, `${CLAIMS}?watch=1`, { fromControllerManager: true }, 429],
+  ['and so is a controller while all is down', [local(33, DOWN)], PODS, { fromControllerManager: true }, 503],
   ['a watch that nobody can serve', peerDown, `${CLAIMS}?watch=1`, {}, 429],
   ['the same after a hop', localDown, `${CLAIMS}?watch=1`, { hopped: true }, 503],
-  ["a controller manager's wait", pair, '/healthz', { waitsForApi: true, client: 34 }, 'local always-local'],
-  ["a controller manager's wait, with local down", localDown, '/healthz', { waitsForApi: true }, 'b local-unhealthy'],
+  ["a controller manager's wait", pair, '/healthz', { fromControllerManager: true, client: 34 }, 'local always-local'],
+  [
+    "a controller manager's wait, with local down",
+    localDown,
+    '/healthz',
+    { fromControllerManager: true },
+    'b local-unhealthy',
+  ],
   ['a patch of a custom resource stays local', pair, `${WIDGETS}/w`, newest, 'local local'],
   ['a server that has failed it', pair, PODS, { failed: ['local'] }, 'b local-unhealthy'],
   [

@@ -57,7 +57,7 @@ export function ask({ view, updateRouting }: SidecarView, { method, target, clie
   const info = classify(method, target);
   const document = (method === 'GET' || method === 'HEAD') && !info.isResource ? discoveryDocument(info) : undefined;
   const sources = document && serversFor(document, view);
-  const request = { info, client, hopped: false, ownView: false, vouched: true, waitsForApi: false };
+  const request = { info, client, hopped: false, ownView: false, vouched: true, fromControllerManager: false };
   try {
     const routes = view.servers.map((_, turn) => route(view, request, { updateRouting, sources, turn }));
     return [...new Map(routes.map((choice) => [choice.server, choice])).values()];

@@ -60,7 +60,8 @@ function outage(server: ServerStatus, now: number): string[] {
   if (unavailableWhileDown.length > 0) {
     lines.push('Once it is forgotten, its resources answer 404 and their dependents may be deleted.');
   }
-  lines.push(`Bring it back, in either release, or give it up with: uvip forget ${hostname}`);
+  lines.push(`Bring it back, or give it up with: uvip forget ${hostname}`);
+  lines.push('If it comes back in another release, what that release lacks is lost in the same way.');
   return [title, ...indented(lines)];
 }
 

@@ -105,7 +105,8 @@ t.test('a node that is down', async (t) => {
     new.k8s.io/v1/things   objects unknown: c is down
   It is remembered until it is back, or you run 'uvip forget'.
   Once it is forgotten, its resources answer 404 and their dependents may be deleted.
-  Bring it back, in either release, or give it up with: uvip forget c
+  Bring it back, or give it up with: uvip forget c
+  If it comes back in another release, what that release lacks is lost in the same way.
 `;
   t.match(text(never, never), expected);
   t.match(text(never, soon), 'It will be forgotten at 2030-01-01 11:10:30 UTC (in 1h6m).');

@@ -42,10 +42,7 @@ async function counted(rig, name: 'resumes' | 'ends') {
 }
 
 /** A watch on `a`, with one peer. */
-async function watching(
-  t,
-  { path = FROM_5, route = 'HTTP/2' as const, as = undefined, headers = undefined, ...options } = {},
-) {
+async function watching(t, { path = FROM_5, route = 'HTTP/2' as const, as, headers, ...options }: any = {}) {
   const rig = await startRig(t, { peers: [34], ...options });
   const [a, b] = rig.members.map((member) => Object.assign(member, serveWatches(member)));
   const { stream } = await (await rig.client(route, as)).open(path, { headers });
