@@ -1,7 +1,7 @@
 // npm run bench -- [PART...] [--quick] [--plot FILE.svg] [--node-flag=FLAG] [--dist=FOLDER] [--beside=FOLDER]
 // The part write-share starts a control plane of its own, so it runs only when it is named, and alone.
 // --dist measures another build of uvip, such as a release that `npm run e2e:compat` has left in the tools folder.
-// --beside has such a build take turns with this one in the part watches.
+// --beside has such a build take turns with this one, in place of the other proxies, in the part watches.
 // Progress goes to stderr, and the results to stdout as a Markdown table.
 import { writeFileSync } from 'node:fs';
 import { availableParallelism, cpus, totalmem } from 'node:os';

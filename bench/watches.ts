@@ -16,7 +16,7 @@ export async function watches(stage: Stage): Promise<void> {
   const { node, contenders, proxies, beside, size } = stage;
   const own = node.sidecar.settings.dist;
   const otherBuild = { ...contenders.uvip, name: 'uvip, the other build' };
-  await interleave(beside ? [...proxies, otherBuild] : proxies, size.watchRounds, async (contender) => {
+  await interleave(beside ? [contenders.uvip, otherBuild] : proxies, size.watchRounds, async (contender) => {
     // Each turn begins with a restart, which is when this takes effect.
     node.sidecar.settings.dist = contender === otherBuild ? beside : own;
     await watchThrough(stage, contender);

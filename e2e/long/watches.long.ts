@@ -5,17 +5,18 @@ import { asVersion } from '../../testing/clients/answers.ts';
 import { DecodedWatch } from '../../testing/clients/watch-decoder.ts';
 import { checkSidecars } from '../../testing/control-plane/check-sidecars.ts';
 import { eventually, NEW, OLD, startCluster } from '../../testing/index.ts';
-import { startLeader } from '../../testing/workloads/controller-manager.ts';
+import { startLeader } from '../../testing/workloads/leader.ts';
 import { CBOR, WatchedCollections, watchesAreHome } from '../../testing/workloads/watches.ts';
 
 /** What the manual asks for between restarts. It is the scenario's own pace, not a wait for something. */
 const APART_MS = 90_000;
-const flags = [CBOR, '--shutdown-watch-termination-grace-period=1s'];
+/** Without this, as on `b` and in kubeadm's default, an apiserver that gets SIGTERM leaves its watches open. */
+const ENDS_WATCHES = '--shutdown-watch-termination-grace-period=1s';
 /** A controller manager lists these when they first appear, restart or not. */
 const NEW_APIS = /^resource\.k8s\.io\/|\/volumeattributesclasses$/;
 
 const cluster = await startCluster(t, {
-  servers: [OLD, OLD, OLD].map((version) => ({ version, flags })),
+  servers: [[ENDS_WATCHES], [], [ENDS_WATCHES]].map((flags) => ({ version: OLD, flags: [CBOR, ...flags] })),
   etcd: { progressSeconds: 5, streamingLists: true },
   audit: true,
 });

@@ -208,7 +208,7 @@ t.test('the only new server is remembered until an operator acts', async (t) => 
   t.match(text, /^b has been down since \d{4}-.* UTC \(\w+ ago\)/m);
   t.match(text, /deviceclasses +objects unknown: b is down/);
   t.match(text, /It is remembered until/);
-  t.match(text, /Bring it back, in either release, .* uvip forget b$/m);
+  t.match(text, /Bring it back, .* uvip forget b$/m);
 });
 
 t.test('--watch outlasts the server that it asks', async (t) => {

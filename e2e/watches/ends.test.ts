@@ -4,7 +4,7 @@ import { DecodedWatch } from '../../testing/clients/watch-decoder.ts';
 import { checkSidecars } from '../../testing/control-plane/check-sidecars.ts';
 import { CONFIG_MAPS, CRDS, widgets } from '../../testing/fixtures/faults.ts';
 import { eventually, grant, NEW_SERVER, OLD_SERVER, SKEW, startCluster } from '../../testing/index.ts';
-import { startLeader } from '../../testing/workloads/controller-manager.ts';
+import { startLeader } from '../../testing/workloads/leader.ts';
 
 const cluster = await startCluster(t, { servers: [OLD_SERVER, NEW_SERVER], audit: true });
 const [a, b] = cluster.nodes;

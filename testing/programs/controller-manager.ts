@@ -4,8 +4,13 @@ import { eventually, type Cluster, type Daemon, type Endpoint } from '../index.t
 
 export const CONFIG_MAPS = '/api/v1/namespaces/default/configmaps';
 
-export function runAllControllers(cluster: Cluster, endpoint: Endpoint, version?: string): Daemon {
-  const flags = ['--controllers=*', '--kube-api-qps=500', '--kube-api-burst=500'];
+export function runAllControllers(
+  cluster: Cluster,
+  endpoint: Endpoint,
+  version?: string,
+  moreFlags: string[] = [],
+): Daemon {
+  const flags = ['--controllers=*', '--kube-api-qps=500', '--kube-api-burst=500', ...moreFlags];
   return cluster.runControllerManager(endpoint, { version, flags });
 }
 

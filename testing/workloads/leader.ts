@@ -1,21 +1,17 @@
 // A real kube-controller-manager with all its default controllers, under a user of its own, seen through the audit logs.
-import { eventually, type Cluster, type Endpoint } from '../index.ts';
+import { eventually, OLD, type Cluster, type Endpoint } from '../index.ts';
+import { runAllControllers } from '../programs/controller-manager.ts';
 
 const LEASES = '/apis/coordination.k8s.io/v1/namespaces/kube-system/leases';
 
 /** Resolves once it leads, and its garbage collector has synced every informer. `reader` is for the test's own calls. */
 export async function startLeader(cluster: Cluster, user: string, endpoint: Endpoint, reader: Endpoint) {
   const identity = await cluster.site.ca.issue({ user, groups: ['system:masters'] });
-  const daemon = cluster.runControllerManager(endpoint, {
-    flags: [
-      `--kubeconfig=${endpoint.kubeconfig(identity)}`,
-      '--controllers=*',
-      '--leader-elect=true',
-      `--leader-elect-resource-name=${user}`,
-      '--kube-api-qps=200',
-      '--kube-api-burst=200',
-    ],
-  });
+  const daemon = runAllControllers(cluster, endpoint, OLD, [
+    `--kubeconfig=${endpoint.kubeconfig(identity)}`,
+    '--leader-elect=true',
+    `--leader-elect-resource-name=${user}`,
+  ]);
   await daemon.until('to sync', () => daemon.output().includes('Proceeding to collect garbage'));
   const lease = async () => (await reader.get(`${LEASES}/${user}`)).spec;
   const requests = () =>
