@@ -78,16 +78,28 @@ export function isLongRunning(info: RequestInfo): boolean {
   return info.verb === 'watch' || info.verb === 'proxy' || LONG_RUNNING_SUBRESOURCES.has(info.subresource);
 }
 
-/** Like Go's query parser, this skips pairs with a semicolon or a broken escape. */
 export function queryValues(query: string, key: string): string[] {
   const values: string[] = [];
   if (query === '') return values;
   for (const pair of query.split('&')) {
-    if (pair.includes(';') || BAD_ESCAPE.test(pair)) continue;
-    const [name = '', ...rest] = pair.replaceAll('+', ' ').split('=');
-    if (percentDecode(name) === key) values.push(percentDecode(rest.join('=')));
+    if (parameterName(pair) === key) values.push(decodeParameter(pair.slice(endOfName(pair) + 1)));
   }
   return values;
+}
+
+/** Of one `name=value`. Undefined if it has a semicolon or a broken escape, since Go's query parser skips those. */
+export function parameterName(pair: string): string | undefined {
+  if (pair.includes(';') || (pair.includes('%') && BAD_ESCAPE.test(pair))) return undefined;
+  return decodeParameter(pair.slice(0, endOfName(pair)));
+}
+
+function endOfName(pair: string): number {
+  const equals = pair.indexOf('=');
+  return equals < 0 ? pair.length : equals;
+}
+
+function decodeParameter(text: string): string {
+  return percentDecode(text.includes('+') ? text.replaceAll('+', ' ') : text);
 }
 
 /** A path's segments, ignoring slashes at either end. */

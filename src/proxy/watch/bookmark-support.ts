@@ -3,26 +3,25 @@ import type { RequestInfo } from '../../kube/request-info.ts';
 import type { Server } from '../../routing/view.ts';
 
 /** A first error can have other causes, and etcd can be upgraded. */
-const REMEMBER_MS = 60_000;
-/** The watch that finds out may be queued in the apiserver, and must not hold up the others for long. */
-const WAIT_MS = 1000;
+const REMEMBER_FAILURE_MS = 60_000;
+/** Before anything is known of a server. Each may have to be opened twice, which a burst of thousands can't afford. */
+const MAX_TRIALS = 100;
 
-/**
- * Whether a server fails a watch that has both initial events and bookmarks. One watch finds out for all, or a burst
- * of thousands would each be opened twice.
- */
+/** Whether a server takes a watch that has both initial events and bookmarks, by how earlier ones fared. */
 export class BookmarkSupport {
-  readonly #fails = new LRUCache<string, Promise<boolean>>({ max: 100, ttl: REMEMBER_MS });
+  readonly #works = new LRUCache<string, boolean>({ max: 1000 });
+  #trials = 0;
 
-  /** Undefined if nobody has tried lately. */
-  fails(server: Server, info: RequestInfo): Promise<boolean> | undefined {
-    return this.#fails.get(keyOf(server, info));
+  worthTrying(server: Server, info: RequestInfo): boolean {
+    return this.#works.get(keyOf(server, info)) ?? this.#trials < MAX_TRIALS;
   }
 
-  learn(server: Server, info: RequestInfo, failed: Promise<boolean>): void {
-    const patience = new Promise<boolean>((resolve) => setTimeout(resolve, WAIT_MS, false).unref());
-    this.#fails.set(keyOf(server, info), Promise.race([failed, patience]));
-    void failed.then(() => this.#fails.set(keyOf(server, info), failed));
+  /** `outcome` is undefined if the watch was refused for some other reason. */
+  async learn(server: Server, info: RequestInfo, outcome: Promise<boolean | undefined>): Promise<void> {
+    this.#trials++;
+    const worked = await outcome;
+    this.#trials--;
+    if (worked !== undefined) this.#works.set(keyOf(server, info), worked, { ttl: worked ? 0 : REMEMBER_FAILURE_MS });
   }
 }
 

@@ -21,7 +21,7 @@ export interface WatchManagerOptions extends Omit<WatchRelayOptions, 'pace' | 'w
 /** Long enough for an apiserver to be replaced. After that the client had better hear, and try for itself. */
 const WAIT_MS = 60_000;
 /** Resumes under way at once. The servers' own speed then sets the pace, and other requests get their turns. */
-const CONCURRENT_RESUMES = 100;
+const CONCURRENT_RESUMES = 300;
 const RECONCILE_MS = 1000;
 const SHORTEST_GAP_MS = 20;
 
@@ -43,29 +43,21 @@ export class WatchManager {
   }
 
   /** Like `forward`. Any answer but a stream of events is passed on as it is. */
-  async open(attempt: Attempt): Promise<Reply | Streamed> {
+  open(attempt: Attempt): Promise<Reply | Streamed> {
     const { request, route } = attempt;
     const plan = planWatch(request, this.#resume, performance.now());
     if (!plan.bookmarksMayFail) return this.#open(attempt, plan);
-    const fails = this.#bookmarks.fails(route.server, request.info);
-    if (fails)
-      return this.#open(
-        attempt,
-        (await fails) ? { ...plan, target: request.exchange.target, bookmarksMayFail: false } : plan,
-      );
-
+    if (!this.#bookmarks.worthTrying(route.server, request.info)) {
+      return this.#open(attempt, { ...plan, target: request.exchange.target, bookmarksMayFail: false });
+    }
     const opened = this.#open(attempt, plan);
-    const failed = async () => {
+    const worked = opened.then(
+      (answer) =>
+        'relay' in answer && answer.relay instanceof WatchRelay ? answer.relay.bookmarksWorked() : undefined,
       // The caller gets this error too. It shows nothing about bookmarks.
-      const answer = await opened.catch(() => undefined);
-      return (
-        answer !== undefined &&
-        'relay' in answer &&
-        answer.relay instanceof WatchRelay &&
-        answer.relay.bookmarksFailed()
-      );
-    };
-    this.#bookmarks.learn(route.server, request.info, failed());
+      () => undefined,
+    );
+    void this.#bookmarks.learn(route.server, request.info, worked);
     return opened;
   }
 
@@ -113,7 +105,8 @@ export class WatchManager {
 
   #add(watch: WatchRelay): void {
     this.#resumable.add(watch);
-    this.#rebalancer.review(watch);
+    // One that was routed home by the present view is where it belongs.
+    if (watch.server !== this.#options.cluster.view().local) this.#rebalancer.review(watch);
     if (this.#warmer.add(watch)) this.#wakers.warmer.wake();
     watch.request.exchange.onClose(() => {
       this.#resumable.delete(watch);

@@ -1,5 +1,5 @@
 /** What a watch's query asks for, and the query with which uvip opens it. */
-import { isTrue, queryValues } from '../../kube/request-info.ts';
+import { isTrue, parameterName, queryValues } from '../../kube/request-info.ts';
 
 export interface WatchQuery {
   /** Where it starts, if that is an exact place. */
@@ -55,9 +55,8 @@ export function resumedFrom(target: string, resourceVersion: string, timeoutSeco
 /** Sets or removes these. Every other byte, the selectors' too, stays as the client sent it. */
 function withParameters(target: string, parameters: Record<string, string | undefined>): string {
   const mark = target.indexOf('?');
-  const names = Object.keys(parameters);
   const given = mark < 0 ? [] : target.slice(mark + 1).split('&');
-  const kept = given.filter((pair) => !names.some((name) => queryValues(pair, name).length > 0));
+  const kept = given.filter((pair) => !Object.hasOwn(parameters, parameterName(pair) ?? ''));
   const added = Object.entries(parameters).flatMap(([name, value]) => (value === undefined ? [] : `${name}=${value}`));
   return `${mark < 0 ? target : target.slice(0, mark)}?${[...kept, ...added].join('&')}`;
 }

@@ -81,10 +81,10 @@ export class WatchRelay {
     return this.#upstream.inputFor(headers);
   }
 
-  /** Whether the first server has answered the bookmarks that uvip added with an error, which follows its head at once. */
-  async bookmarksFailed(): Promise<boolean> {
+  /** False if the first server answers the bookmarks that uvip added with an error, which follows its head at once. */
+  async bookmarksWorked(): Promise<boolean> {
     await sleep(HEAD_DELAY_MS);
-    return this.#reopenedAsAsked;
+    return !this.#reopenedAsAsked;
   }
 
   /** For the sidecar's shutdown. */

@@ -150,9 +150,13 @@ t.test('a watch that fails for the bookmarks that uvip added is opened as the cl
     return url.includes('Bookmarks') ? response.end(EXPIRED) : response.write(json('ADDED', 3));
   };
   const client = await rig.client('HTTP/2');
-  for (let i = 0; i < 2; i++) await collect((await client.open(`${PODS}?watch=1`)).stream).has(json('ADDED', 3));
-  const queries = rig.apiserver.seen.map(({ url }) => url.split('?')[1]);
-  t.same(queries, ['watch=1&allowWatchBookmarks=true', 'watch=1', 'watch=1'], 'and so is the next, at once');
+  async function queriesOfOneWatch() {
+    rig.apiserver.seen.length = 0;
+    await collect((await client.open(`${PODS}?watch=1`)).stream).has(json('ADDED', 3));
+    return rig.apiserver.seen.map(({ url }) => url.split('?')[1]);
+  }
+  t.same(await queriesOfOneWatch(), ['watch=1&allowWatchBookmarks=true', 'watch=1']);
+  t.ok(await until('later ones to be opened once', async () => String(await queriesOfOneWatch()) === 'watch=1'));
 });
 
 t.test('a move that fails leaves the watch where it was, with nothing lost', async (t) => {
