@@ -10,7 +10,8 @@ export const OBJECT_BYTES = 2048;
 export const FULL = {
   rounds: 5,
   requests: 3000,
-  watchRounds: 3,
+  watchRounds: 5,
+  moveRounds: 3,
   watchConnections: 100,
   events: 10,
   listMegabytes: 200,
@@ -27,6 +28,7 @@ export const QUICK: typeof FULL = {
   rounds: 1,
   requests: 64,
   watchRounds: 1,
+  moveRounds: 1,
   watchConnections: 1,
   events: 2,
   listMegabytes: 2,

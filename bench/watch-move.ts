@@ -10,7 +10,7 @@ const STREAMS = 100;
 const READ_EVERY_MS = 20;
 
 export async function watchMove(stage: Stage): Promise<void> {
-  for (let round = 0; round < stage.size.watchRounds; round++) await moveOnce(stage);
+  for (let round = 0; round < stage.size.moveRounds; round++) await moveOnce(stage);
 }
 
 async function moveOnce({ cluster, node, paths, size, token, results, contenders }: Stage): Promise<void> {
