@@ -10,7 +10,9 @@ import { uvipWait } from '../../testing/programs/uvip.ts';
 import { startWebhook, WEBHOOKS } from '../../testing/stand-ins/webhook.ts';
 import { confirmed, CRDS, Widgets } from '../../testing/fixtures/widgets.ts';
 
-const FLAGS = ['--crd-barrier-timeout=60s', '--crd-write-timeout=1s'];
+/** Otherwise a CRD change through `a` would hop to `b`, whose sidecar would then be the one that makes it. */
+const NO_HOP = '--update-routing=local';
+const FLAGS = [NO_HOP, '--crd-barrier-timeout=60s', '--crd-write-timeout=1s'];
 const cluster = await startCluster(t, {
   servers: [OLD, NEW].map((version) => ({ version, flags: [JSON_STORAGE] })),
   storageVersionApi: true,
@@ -219,7 +221,7 @@ t.test('a change goes through with a warning when a peer has its gate off, is si
   const widgets = new Widgets('warned');
   confirmed(await widgets.install(a.uvip));
   await Promise.all([
-    a.sidecar.restart({ flags: ['--crd-barrier-timeout=1s'] }),
+    a.sidecar.restart({ flags: [NO_HOP, '--crd-barrier-timeout=1s'] }),
     b.sidecar.restart({ flags: ['--crd-write-gate=false'] }),
   ]);
   await cluster.converged();
@@ -227,6 +229,15 @@ t.test('a change goes through with a warning when a peer has its gate off, is si
     status: 200,
     headers: { warning: /b has its write gate off/ },
   });
+  const hopping = { 'content-type': 'application/merge-patch+json', 'x-kubernetes-client-version': NEW };
+  t.match(
+    await widgets.change(a.uvip, { storage: 'v2' }, { headers: hopping }),
+    {
+      status: 200,
+      headers: { warning: /b has its write gate off/ },
+    },
+    'also when the change hops to that peer',
+  );
   t.match(await uvipWait(a.uvip, widgets), { code: 1, stderr: /b: has published generation 1/ });
   t.equal((await widgets.apply(b.uvip, 'ungated')).status, 201);
 

@@ -106,9 +106,9 @@ t.test('an apiserver that a dead webhook keeps in its start, beside a new sideca
   t.ok(await isUnready(a));
   const repair = await a.uvip.kubectl(['delete', 'validatingwebhookconfiguration', 'dead']);
   t.equal(repair.code, 0, 'the repair gets through');
-  const write = { method: 'POST', body: { metadata: { generateName: 'repaired-' } } };
-  await eventually('b to take writes again', async () => (await b.direct.request(CONFIG_MAPS, write)).status === 201);
-  // If `b` gets ready now, `a`'s own watches stay open through it.
+  await b.apiserver.restart();
+  await b.sidecar.ready();
+  // Or its own watches would stay open through `b`, now that one server is healthy.
   await a.sidecar.stop();
 });
 

@@ -1,5 +1,7 @@
 import { once, setMaxListeners } from 'node:events';
-import { Barrier } from './barrier/coordinator.ts';
+import { firstHeader } from '../http/headers.ts';
+import { HOP_HEADER } from '../http/protocol.ts';
+import { Barrier, changesSpec, unconfirmed } from './barrier/coordinator.ts';
 import { CrdInformer } from './sync/informer.ts';
 import { isGatedName } from './crd.ts';
 import { FenceSweeper } from './sync/fence-sweeper.ts';
@@ -18,7 +20,7 @@ const UNGATED: Admission = { release() {} };
 
 /** Wires up the CRD write gate. docs/internals/write-gate.md says how the parts keep its promises. */
 export function createWriteGate(options: GateOptions): WriteGate {
-  return options.enabled ? enabledGate(options) : disabledGate();
+  return options.enabled ? enabledGate(options) : disabledGate(options);
 }
 
 function enabledGate({ cluster, log, registry, writeTimeoutMs, barrierTimeoutMs }: GateOptions): WriteGate {
@@ -97,11 +99,17 @@ function enabledGate({ cluster, log, registry, writeTimeoutMs, barrierTimeoutMs 
 }
 
 /** It still answers its peers, so that they can warn at once instead of waiting for it. */
-function disabledGate(): WriteGate {
+function disabledGate({ cluster }: GateOptions): WriteGate {
   const responder: Responder = { answer: async () => ({ state: 'disabled' }), holds: () => ({ holds: [] }) };
   return {
     admit: () => UNGATED,
-    changeCrd: (change) => change.send(),
+    async changeCrd(change) {
+      const reply = await change.send();
+      // After a hop, the client's own sidecar may have its gate on, and the client would count on a barrier.
+      const hopped = firstHeader(change.headers, HOP_HEADER) === 'true';
+      if (!hopped || reply.status >= 300 || !changesSpec(change)) return reply;
+      return unconfirmed(reply, [`${cluster.view().local.hostname} has its write gate off`]);
+    },
     answerSidecar: (method, path, body) => serveProtocol(responder, method, path, body),
     stuckGates: () => NONE_STUCK,
     async run(signal) {

@@ -46,8 +46,8 @@ export class Barrier {
   }
 
   async change(change: CrdChange): Promise<Reply> {
-    const { verb, name, subresource, query } = change.info;
-    if (subresource !== '' || queryValues(query, 'dryRun').length > 0) return change.send();
+    const { verb, name } = change.info;
+    if (!changesSpec(change)) return change.send();
     if (verb === 'create') return this.#create(change);
     if (!isGatedName(name)) return change.send();
 
@@ -162,9 +162,18 @@ export class Barrier {
     gates.metrics.barriers.inc({ result: problems.length === 0 ? 'complete' : 'incomplete' });
     if (problems.length === 0) return reply;
     log.warn({ crd: name, problems }, 'a CRD change was not confirmed by every apiserver');
-    const text = `uvip: the CRD change was applied, but not every apiserver has confirmed it: ${problems.join('; ')}`;
-    return { ...reply, headers: [...reply.headers, 'warning', warningValue(text)] };
+    return unconfirmed(reply, problems);
   }
+}
+
+export function changesSpec({ info }: CrdChange): boolean {
+  return info.subresource === '' && queryValues(info.query, 'dryRun').length === 0;
+}
+
+/** Adds the warning that withdraws the barrier's promises. */
+export function unconfirmed(reply: Reply, problems: readonly string[]): Reply {
+  const text = `uvip: the CRD change was applied, but not every apiserver has confirmed it: ${problems.join('; ')}`;
+  return { ...reply, headers: [...reply.headers, 'warning', warningValue(text)] };
 }
 
 /** The caller's own request, under the caller's identity, with an answer that uvip can read. */
