@@ -143,6 +143,20 @@ t.test('a 410 is passed on only when every server has given one', async (t) => {
   t.same([await counted(rig, 'resumes'), await counted(rig, 'ends')], [['expired'], ['rejected']]);
 });
 
+t.test("one server's 410 is kept back while another is only busy", async (t) => {
+  const rig = await startRig(t, { peers: [34] });
+  const [a, b] = rig.members;
+  a.apiserver.serve = (_request, response) => response.writeHead(200, JSON_HEAD).end(EXPIRED);
+  const statuses = [429];
+  b.apiserver.serve = (_request, response) => {
+    const status = statuses.shift();
+    return status ? response.writeHead(status).end() : response.writeHead(200, JSON_HEAD).write(json('ADDED', 6));
+  };
+  const got = collect((await (await rig.client('HTTP/2')).open(FROM_5)).stream);
+  await until('an event', () => got.bytes.length > 0);
+  t.equal(got.bytes.toString(), json('ADDED', 6).toString());
+});
+
 t.test('a watch that fails for the bookmarks that uvip added is opened as the client asked', async (t) => {
   const rig = await startRig(t);
   rig.apiserver.serve = ({ url }, response) => {
