@@ -43,6 +43,14 @@ export interface GateOptions {
   readonly writeTimeoutMs: number;
   /** `--crd-barrier-timeout`. */
   readonly barrierTimeoutMs: number;
+  /** `--crd-fence-labels` and `--crd-fence-annotations`. */
+  readonly fenceMetadata?: FenceMetadata | undefined;
+}
+
+/** What an admission policy may demand of every CRD, and so of the fence. */
+export interface FenceMetadata {
+  readonly labels: Readonly<Record<string, string>>;
+  readonly annotations: Readonly<Record<string, string>>;
 }
 
 /** A request to a resource that isn't built in, by any method but GET and HEAD, bound for the local apiserver. */
@@ -77,8 +85,8 @@ export interface Admission {
   release(outcome: { status: number } | 'unsent' | 'unknown'): void;
 }
 
-/** A create, update or patch of a CustomResourceDefinition, bound for the local apiserver. */
-export interface CrdChange {
+/** A request about a CustomResourceDefinition. */
+export interface CrdRequest {
   readonly info: RequestInfo;
   /** Path and query, as sent. */
   readonly target: string;
@@ -100,7 +108,9 @@ export interface WriteGate {
   /** Synchronous while the gate is open, which is the hot path. Throws or rejects with a Refusal. */
   admit(write: Write): Admission | Promise<Admission>;
   /** The barrier. */
-  changeCrd(change: CrdChange): Promise<Reply>;
+  changeCrd(change: CrdRequest): Promise<Reply>;
+  /** A GET that asks who has taken the CRD in. Rejects with a Refusal. */
+  confirmCrd(request: CrdRequest): Promise<Reply>;
   /** A request below `/uvip/`, from a caller already verified as a sidecar. Rejects with a Refusal. */
   answerSidecar(method: string, path: string, body: Buffer): Promise<Reply>;
   stuckGates(): StuckGates;

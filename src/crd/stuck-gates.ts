@@ -14,7 +14,7 @@ export const NONE_STUCK: StuckGates = { count: 0, gates: [] };
 
 export interface StuckGateCheckOptions {
   readonly cluster: Pick<GateCluster, 'view'>;
-  readonly gates: Pick<GateTable, 'known'>;
+  readonly gates: Pick<GateTable, 'known' | 'get'>;
   /** Whether the CRDs have been listed since the local apiserver started. */
   readonly isSynced: () => boolean;
   /** The last error of this CRD's publication, or of the fence. */
@@ -54,17 +54,22 @@ export class StuckGateCheck {
     const stuck = [...gates.known()]
       .filter(({ closedAt = now }) => now - closedAt >= STUCK_AFTER_MS)
       .sort((a, b) => (a.crd.name < b.crd.name ? -1 : 1));
-    const named = stuck.slice(0, MAX_NAMED).map(({ crd: { name }, gate }) => {
-      return { crd: name, cause: this.#causeOf(name, gate).slice(0, MAX_CAUSE_LENGTH) };
+    const named = stuck.slice(0, MAX_NAMED).map(({ crd: { name } }) => {
+      return { crd: name, cause: this.causeOf(name) };
     });
     return { count: stuck.length, gates: named };
   }
 
+  causeOf(name: string): string {
+    return this.#causeOf(name, this.#options.gates.get(name)).slice(0, MAX_CAUSE_LENGTH);
+  }
+
   /** In the order of a gate's steps. */
-  #causeOf(name: string, gate: Gate): string {
-    if (gate.crd?.stage === 'pending') return 'the CRD is not established';
+  #causeOf(name: string, gate: Gate | undefined): string {
+    if (gate?.crd === undefined) return 'its watch has not shown the CRD';
+    if (gate.crd.stage === 'pending') return 'the CRD is not established';
     if (gate.draining && gate.inFlight.size > 0) return 'the apiserver has not answered earlier writes';
-    if (gate.finished || gate.unfenced) return 'a change of the CRD is holding it';
+    if (gate.held && (gate.finished || gate.unfenced)) return 'a change of the CRD is holding it';
     return this.#options.failureOf(name) ?? 'the fence and the publication have not finished';
   }
 }

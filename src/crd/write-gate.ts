@@ -2,6 +2,7 @@ import { once, setMaxListeners } from 'node:events';
 import { firstHeader } from '../http/headers.ts';
 import { HOP_HEADER } from '../http/protocol.ts';
 import { Barrier, changesSpec, unconfirmed } from './barrier/coordinator.ts';
+import { confirmCrd } from './barrier/confirm.ts';
 import { CrdInformer } from './sync/informer.ts';
 import { isGatedName } from './crd.ts';
 import { FenceSweeper } from './sync/fence-sweeper.ts';
@@ -23,7 +24,8 @@ export function createWriteGate(options: GateOptions): WriteGate {
   return options.enabled ? enabledGate(options) : disabledGate(options);
 }
 
-function enabledGate({ cluster, log, registry, writeTimeoutMs, barrierTimeoutMs }: GateOptions): WriteGate {
+function enabledGate(options: GateOptions): WriteGate {
+  const { cluster, log, registry, writeTimeoutMs, barrierTimeoutMs, fenceMetadata } = options;
   // Requests can come before `run`, and their waits must end with it too.
   const lifetime = new AbortController();
   const { signal } = lifetime;
@@ -43,9 +45,15 @@ function enabledGate({ cluster, log, registry, writeTimeoutMs, barrierTimeoutMs 
   });
   const unknown = new UnknownResources(cluster, gates, log);
   const sweeper = new FenceSweeper(cluster, log);
-  const participant = new Participant({ cluster, gates, log, signal });
+  const participant: Participant = new Participant({
+    cluster,
+    gates,
+    log,
+    signal,
+    causeOf: (name) => stuck.causeOf(name),
+  });
   const isSynced = () => informer.syncedSince !== undefined;
-  const reconciler = new Reconciler({ cluster, gates, log, isSynced });
+  const reconciler = new Reconciler({ cluster, gates, log, isSynced, fenceMetadata });
   const stuck = new StuckGateCheck({ cluster, gates, isSynced, failureOf: (name) => reconciler.failureOf(name) });
   const failOpen = new FailOpen({ cluster, gates, log, syncedSince: () => informer.syncedSince });
   const informer: CrdInformer = new CrdInformer({
@@ -83,6 +91,7 @@ function enabledGate({ cluster, log, registry, writeTimeoutMs, barrierTimeoutMs 
   return {
     admit,
     changeCrd: (change) => barrier.change(change),
+    confirmCrd: (request) => confirmCrd(request, (...question) => barrierClient.confirm(...question)),
     answerSidecar: (method, path, body) => serveProtocol(responder, method, path, body),
     stuckGates: () => stuck.current(),
     async run(stop) {
@@ -110,6 +119,11 @@ function disabledGate({ cluster }: GateOptions): WriteGate {
       if (!hopped || reply.status >= 300 || !changesSpec(change)) return reply;
       return unconfirmed(reply, [`${cluster.view().local.hostname} has its write gate off`]);
     },
+    confirmCrd: (request) =>
+      confirmCrd(request, async () => {
+        const { id, hostname } = cluster.view().local;
+        return [{ id, hostname, state: 'behind', reason: 'has its write gate off' }];
+      }),
     answerSidecar: (method, path, body) => serveProtocol(responder, method, path, body),
     stuckGates: () => NONE_STUCK,
     async run(signal) {

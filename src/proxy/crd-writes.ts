@@ -1,27 +1,51 @@
 /** Requests for the local apiserver that the CRD write gate has a say in. */
+import { CONFIRM_HEADER } from '../crd/confirmation.ts';
 import type { Caller, WriteGate } from '../crd/ports.ts';
-import { headerBytes } from '../http/headers.ts';
+import { firstHeader, headerBytes } from '../http/headers.ts';
 import type { Reply } from '../http/reply.ts';
+import type { RequestInfo } from '../kube/request-info.ts';
 import { Refusal } from '../kube/status.ts';
 import { isBuiltIn } from '../routing/kubernetes-groups.ts';
 import { forward, sendAsCaller, type Attempt } from './forward.ts';
 import { TransferFailure, type Relay, type Streamed } from './relay.ts';
 import type { ApiRequest } from './request.ts';
 
-export function changesCrd({ request: { info } }: Attempt): boolean {
+type Gate = Pick<WriteGate, 'admit' | 'changeCrd' | 'confirmCrd'>;
+
+/** Undefined if the gate has no say in this request. */
+export function throughGate(attempt: Attempt, gate: Gate): Promise<Reply | Streamed> | undefined {
+  if (asksForConfirmation(attempt)) return changeCrd(attempt, gate);
+  // After a hop, the peer's own gate applies.
+  if (!attempt.route.server.local) return undefined;
+  if (changesCrd(attempt)) return changeCrd(attempt, gate);
+  return mayWriteCustomResource(attempt) ? writeThroughGate(attempt, gate) : undefined;
+}
+
+function isAboutCrds({ resource, group }: RequestInfo): boolean {
+  return resource === 'customresourcedefinitions' && group === 'apiextensions.k8s.io';
+}
+
+function asksForConfirmation({ request: { info, exchange, isRead } }: Attempt): boolean {
+  if (!isAboutCrds(info) || info.verb !== 'get' || !isRead) return false;
+  return firstHeader(exchange.headers, CONFIRM_HEADER) !== undefined;
+}
+
+export function changesCrd(attempt: Attempt): boolean {
+  const { info } = attempt.request;
   const changes = info.verb === 'create' || info.verb === 'update' || info.verb === 'patch';
-  return changes && info.resource === 'customresourcedefinitions' && info.group === 'apiextensions.k8s.io';
+  return (changes && isAboutCrds(info)) || asksForConfirmation(attempt);
 }
 
 export function mayWriteCustomResource({ request: { info, exchange }, route }: Attempt): boolean {
   return info.isResource && exchange.method !== 'GET' && exchange.method !== 'HEAD' && !isBuiltIn(info, route.server);
 }
 
-export async function changeCrd(attempt: Attempt, gate: Pick<WriteGate, 'changeCrd'>): Promise<Reply> {
+export async function changeCrd(attempt: Attempt, gate: Gate): Promise<Reply> {
   const { info, exchange, body } = attempt.request;
   const { target, headers } = exchange;
   const whole = (await body?.readWhole()) ?? Buffer.alloc(0);
-  return gate.changeCrd({ info, target, headers, body: whole, send: sendAsCaller(attempt) });
+  const request = { info, target, headers, body: whole, send: sendAsCaller(attempt) };
+  return info.verb === 'get' ? gate.confirmCrd(request) : gate.changeCrd(request);
 }
 
 export async function writeThroughGate(attempt: Attempt, gate: Pick<WriteGate, 'admit'>): Promise<Reply | Streamed> {

@@ -1,6 +1,9 @@
+import { hasStatus } from '../../kube/client.ts';
 import type { Server } from '../../routing/view.ts';
 import { sleep } from '../../runtime/wait.ts';
 import type { Logger } from '../../runtime/log.ts';
+import type { ServerConfirmation } from '../confirmation.ts';
+import type { Revision } from '../crd.ts';
 import type { GateMetrics } from '../metrics.ts';
 import { poll } from '../../runtime/poll.ts';
 import type { GateCluster } from '../ports.ts';
@@ -57,6 +60,44 @@ export class BarrierClient {
     return problems.flat();
   }
 
+  /** Unlike a barrier, this must also be sure of the writes in flight on a server that isn't healthy. */
+  async confirm(crd: string, revision: Revision, waitMs: number): Promise<ServerConfirmation[]> {
+    const { complete, servers } = this.#options.cluster.view();
+    return Promise.all(
+      servers.map(async (server): Promise<ServerConfirmation> => {
+        const { id } = server;
+        const hostname = server.hostname || id;
+        const verdict = await this.#confirmation(server, { crd, revision, waitMs });
+        if (complete || !server.local || verdict.state === 'behind') return { id, hostname, ...verdict };
+        return { id, hostname, state: 'behind', reason: 'is not sure yet which apiservers are running' };
+      }),
+    );
+  }
+
+  async #confirmation(server: Server, request: BarrierRequest): Promise<Omit<ServerConfirmation, 'id' | 'hostname'>> {
+    const { cluster } = this.#options;
+    const behind = (reason: string) => ({ state: 'behind', reason }) as const;
+    if (!server.local && !cluster.sidecarClient(server.id)) {
+      return server.running ? behind('has no sidecar') : { state: 'down' };
+    }
+    const waitMs = server.local || server.running ? (request.waitMs ?? 0) : 0;
+    const timeoutMs = server.running ? waitMs + TRAVEL_MS : NOT_RUNNING_TIMEOUT_MS;
+    let answer = await this.#send(server, 'confirm', { ...request, waitMs }, timeoutMs);
+    if (answer === 'unsupported') {
+      // The first release says `done` for an unhealthy apiserver too, whatever is in flight there.
+      const isHealthy = () => cluster.view().servers.some(({ id, healthy }) => id === server.id && healthy);
+      if (isHealthy()) answer = await this.#send(server, 'settle', { crd: request.crd, waitMs }, timeoutMs);
+      if (!isHealthy()) return server.running ? behind('is not healthy') : { state: 'down' };
+    }
+    if (typeof answer !== 'object') {
+      return server.running ? behind('has a sidecar that does not answer') : { state: 'down' };
+    }
+    const { state, cause } = answer;
+    if (state === 'down') return { state };
+    if (state === 'done') return { state: 'confirmed', reason: cause && `has failed open: ${cause}` };
+    return behind(PROBLEMS.get(state) ?? ['has not finished with it', cause].filter(Boolean).join(': '));
+  }
+
   /** Waits for nobody. A message that is lost is made up for by the next renewal, or by the hold's expiry. */
   tell(operation: 'hold' | 'release', request: BarrierRequest): void {
     for (const server of this.#options.cluster.view().servers) {
@@ -97,6 +138,11 @@ export class BarrierClient {
 
   /** Undefined if there is no answer. */
   async #call(server: Server, operation: Operation, request: BarrierRequest, timeoutMs: number) {
+    const answer = await this.#send(server, operation, request, timeoutMs);
+    return typeof answer === 'object' ? answer.state : undefined;
+  }
+
+  async #send(server: Server, operation: Operation, request: BarrierRequest, timeoutMs: number) {
     const { cluster, log, signal, responder } = this.#options;
     const call = {
       method: 'POST',
@@ -109,10 +155,10 @@ export class BarrierClient {
       const answer = server.local
         ? responder.answer(operation, request)
         : cluster.sidecarClient(server.id)?.json<BarrierResponse>(call);
-      return (await answer)?.state;
+      return await answer;
     } catch (error) {
       log.debug({ crd: request.crd, peer: server.hostname, err: error }, 'a sidecar did not answer');
-      return undefined;
+      return hasStatus(error, 404) ? 'unsupported' : undefined;
     }
   }
 }

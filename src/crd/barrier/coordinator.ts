@@ -8,7 +8,7 @@ import type { Logger } from '../../runtime/log.ts';
 import { hasReached, isGatedName, projectCrd, type Crd } from '../crd.ts';
 import { nameInReply } from './created-name.ts';
 import { LINGER_MS, mayStillLand, type GateTable } from '../gate/table.ts';
-import type { CrdChange } from '../ports.ts';
+import type { CrdRequest } from '../ports.ts';
 import type { HoldList } from './protocol.ts';
 import type { BarrierClient } from './client.ts';
 
@@ -45,7 +45,7 @@ export class Barrier {
     return { holds: [...this.#holds] };
   }
 
-  async change(change: CrdChange): Promise<Reply> {
+  async change(change: CrdRequest): Promise<Reply> {
     const { verb, name } = change.info;
     if (!changesSpec(change)) return change.send();
     if (verb === 'create') return this.#create(change);
@@ -57,7 +57,7 @@ export class Barrier {
     return this.#settle(name, sent, sent.reply.status === 201 ? undefined : sinceGeneration);
   }
 
-  async #create(change: CrdChange): Promise<Reply> {
+  async #create(change: CrdRequest): Promise<Reply> {
     const reply = await change.send();
     if (reply.status >= 300) return reply;
     const name = nameInReply(reply) ?? (await this.#nameFromDryRun(change));
@@ -66,7 +66,7 @@ export class Barrier {
   }
 
   /** For a create whose reply uvip can't read. Repeated as a dry run, it gets a 409 in JSON that names the CRD. */
-  async #nameFromDryRun(change: CrdChange): Promise<string | undefined> {
+  async #nameFromDryRun(change: CrdRequest): Promise<string | undefined> {
     try {
       return nameInReply(await dryRun(change));
     } catch (error) {
@@ -76,7 +76,7 @@ export class Barrier {
     }
   }
 
-  async #update(name: string, change: CrdChange): Promise<Sent> {
+  async #update(name: string, change: CrdRequest): Promise<Sent> {
     const { gates, timeoutMs, signal } = this.#options;
     const deadline = performance.now() + timeoutMs;
     for (;;) {
@@ -108,7 +108,7 @@ export class Barrier {
   }
 
   /** Counted as a write in flight. Otherwise a switch could land first, and this change would undo it with no hold. */
-  async #sendUnheld(name: string, change: CrdChange): Promise<Sent> {
+  async #sendUnheld(name: string, change: CrdRequest): Promise<Sent> {
     const admission = this.#options.gates.track(name);
     try {
       const reply = await change.send();
@@ -120,7 +120,7 @@ export class Barrier {
     }
   }
 
-  async #sendHeld(name: string, change: CrdChange): Promise<Sent> {
+  async #sendHeld(name: string, change: CrdRequest): Promise<Sent> {
     const { barrierClient, timeoutMs } = this.#options;
     const hold = { crd: name, id: randomUUID() };
     const started = performance.now();
@@ -166,7 +166,7 @@ export class Barrier {
   }
 }
 
-export function changesSpec({ info }: CrdChange): boolean {
+export function changesSpec({ info }: CrdRequest): boolean {
   return info.subresource === '' && queryValues(info.query, 'dryRun').length === 0;
 }
 
@@ -177,7 +177,7 @@ export function unconfirmed(reply: Reply, problems: readonly string[]): Reply {
 }
 
 /** The caller's own request, under the caller's identity, with an answer that uvip can read. */
-function dryRun({ target, headers, send }: CrdChange): Promise<Reply> {
+function dryRun({ target, headers, send }: CrdRequest): Promise<Reply> {
   return send({
     target: `${target}${target.includes('?') ? '&' : '?'}dryRun=All`,
     headers: withHeader(withoutHeaders(headers, 'accept-encoding'), 'accept', 'application/json'),

@@ -14,6 +14,8 @@ const ADOPT_TIMEOUT_MS = 2000;
 
 export interface ParticipantOptions extends HoldsOptions {
   readonly cluster: Pick<GateCluster, 'view' | 'localClient' | 'sidecarClient'>;
+  /** Why this CRD's gate hasn't finished. */
+  readonly causeOf: (name: string) => string;
 }
 
 /** This sidecar's part in a CRD change, whichever sidecar the change goes through. */
@@ -30,7 +32,7 @@ export class Participant {
 
   async answer(
     operation: Operation,
-    { crd, id = '', waitMs = 0, sinceGeneration }: BarrierRequest,
+    { crd, id = '', waitMs = 0, sinceGeneration, revision = { uid: '', generation: 0 } }: BarrierRequest,
   ): Promise<BarrierResponse> {
     const deadline = performance.now() + waitMs;
     switch (operation) {
@@ -42,6 +44,8 @@ export class Participant {
         return { state: 'done' };
       case 'settle':
         return { state: await this.#settle(crd, sinceGeneration ?? Infinity, deadline) };
+      case 'confirm':
+        return this.#confirm(crd, revision, deadline);
     }
   }
 
@@ -106,6 +110,21 @@ export class Participant {
       }
     } while (performance.now() < deadline && !signal.aborted);
     return 'waiting';
+  }
+
+  async #confirm(name: string, revision: Revision, deadline: number): Promise<BarrierResponse> {
+    const { cluster, gates, causeOf, signal } = this.#options;
+    do {
+      const timeoutMs = Math.min(RECHECK_MS, deadline - performance.now());
+      if (!isUsable(cluster.view().local)) {
+        this.#holds.holdUntilCaughtUp(name);
+        gates.update(name, (gate) => gate.close());
+        if (await this.#until(name, (gate) => gate.drained(performance.now()), timeoutMs)) return { state: 'down' };
+      } else if (await this.#until(name, (gate) => gate.hasSettled(revision), timeoutMs)) {
+        return { state: 'done', cause: gates.get(name)?.unfenced ? causeOf(name) : undefined };
+      }
+    } while (performance.now() < deadline && !signal.aborted);
+    return { state: 'waiting', cause: causeOf(name) };
   }
 
   async #reach(name: string, target: Revision, timeoutMs: number): Promise<boolean> {

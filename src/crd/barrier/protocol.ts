@@ -3,14 +3,16 @@ import * as v from 'valibot';
 import type { Reply } from '../../http/reply.ts';
 import { Refusal } from '../../kube/status.ts';
 import { parseJson } from '../../runtime/json.ts';
-import { isGatedName } from '../crd.ts';
+import { isGatedName, type Revision } from '../crd.ts';
 
 export const PROTOCOL_PATH = '/uvip/v1/crds';
 /** A hold ends by itself this long after it was last asked for. */
 export const HOLD_TTL_MS = 5000;
 const MAX_WAIT_MS = 60_000;
 
-export type Operation = 'hold' | 'release' | 'settle';
+const OPERATIONS = ['hold', 'release', 'settle', 'confirm'] as const;
+/** The first release answers 404 to `confirm`. */
+export type Operation = (typeof OPERATIONS)[number];
 
 export interface BarrierRequest {
   readonly crd: string;
@@ -20,6 +22,8 @@ export interface BarrierRequest {
   readonly waitMs?: number;
   /** For `settle`: the CRD's generation before the change. */
   readonly sinceGeneration?: number;
+  /** For `confirm`: the state of the CRD that is asked about. */
+  readonly revision?: Revision;
 }
 
 export interface BarrierResponse {
@@ -29,8 +33,11 @@ export interface BarrierResponse {
    * - `unheld`: finished, but the storage version changed while the gate was open.
    * - `disabled`: it runs without the write gate.
    * - `forbidden`: it may not read CRDs.
+   * - `down`: for `confirm`, whose `done` is never given on behalf of an apiserver that can't be used.
    */
-  readonly state: 'done' | 'waiting' | 'unheld' | 'disabled' | 'forbidden';
+  readonly state: 'done' | 'waiting' | 'unheld' | 'disabled' | 'forbidden' | 'down';
+  /** What it is waiting for, or what made its gate fail open. */
+  readonly cause?: string | undefined;
 }
 
 /** The holds of the changes that one sidecar is making. */
@@ -46,7 +53,7 @@ export interface Responder {
 export async function serveProtocol(responder: Responder, method: string, path: string, body: Buffer): Promise<Reply> {
   const route = `${method} ${path.split('?')[0]}`;
   if (route === `GET ${PROTOCOL_PATH}/holds`) return jsonReply(responder.holds());
-  const operation = (['hold', 'release', 'settle'] as const).find((name) => route === `POST ${PROTOCOL_PATH}/${name}`);
+  const operation = OPERATIONS.find((name) => route === `POST ${PROTOCOL_PATH}/${name}`);
   if (operation === undefined) throw new Refusal(404, 'sidecar_protocol', 'no such sidecar operation');
   return jsonReply(await responder.answer(operation, parseRequest(operation, body)));
 }
@@ -57,6 +64,11 @@ const SettleSchema = v.object({
   sinceGeneration: v.optional(v.number()),
 });
 const HoldSchema = v.object({ ...SettleSchema.entries, id: v.pipe(v.string(), v.nonEmpty(), v.maxLength(64)) });
+const ConfirmSchema = v.object({
+  ...SettleSchema.entries,
+  revision: v.object({ uid: v.string(), generation: v.number() }),
+});
+const SCHEMAS = { hold: HoldSchema, release: HoldSchema, settle: SettleSchema, confirm: ConfirmSchema };
 
 /** By field. Valibot's own messages would quote the value. */
 const EXPECTED: Record<string, string> = {
@@ -64,15 +76,16 @@ const EXPECTED: Record<string, string> = {
   waitMs: 'a duration',
   sinceGeneration: 'a number',
   id: '1 to 64 characters',
+  revision: 'a UID and a generation',
 };
 
 function parseRequest(operation: Operation, body: Buffer): BarrierRequest {
   const json = parseJson(body.toString());
   if (json === undefined) throw new Refusal(400, 'sidecar_protocol', 'the body is not JSON');
-  const result = v.safeParse(operation === 'settle' ? SettleSchema : HoldSchema, json);
+  const result = v.safeParse(SCHEMAS[operation], json);
   if (result.success) return result.output;
   // A body that is no object lacks the first field.
-  const field = v.getDotPath(result.issues[0]) ?? 'crd';
+  const field = v.getDotPath(result.issues[0])?.split('.')[0] ?? 'crd';
   throw new Refusal(400, 'sidecar_protocol', `"${field}" is not ${EXPECTED[field]}`);
 }
 

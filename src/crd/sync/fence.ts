@@ -3,6 +3,7 @@ import type { V1CustomResourceDefinition } from '@kubernetes/client-node';
 import { headerValues } from '../../http/headers.ts';
 import { hasStatus, parseReply, type KubeClient } from '../../kube/client.ts';
 import { CRDS_PATH, FENCE_GROUP } from '../crd.ts';
+import type { FenceMetadata } from '../ports.ts';
 import { poll } from '../../runtime/poll.ts';
 
 const CHECK_MS = 2000;
@@ -23,10 +24,12 @@ export class Fence {
   readonly #client: KubeClient;
   readonly #serverId: string;
   readonly #onSlow: () => void;
+  readonly #metadata: FenceMetadata | undefined;
   /** Known only after a fence that passed. */
   #token: string | undefined;
 
-  constructor(client: KubeClient, serverId: string, onSlow: () => void) {
+  constructor(client: KubeClient, serverId: string, onSlow: () => void, metadata?: FenceMetadata) {
+    this.#metadata = metadata;
     this.#client = client;
     this.#serverId = serverId;
     this.#onSlow = onSlow;
@@ -70,13 +73,13 @@ export class Fence {
   }
 
   async #write(token: string, signal: AbortSignal): Promise<void> {
-    const crd = fenceCrd(this.#serverId, token);
+    const crd = fenceCrd(this.#serverId, token, this.#metadata);
     try {
       await this.#client.json({
         method: 'PATCH',
         path: `${CRDS_PATH}/${crd.metadata.name}`,
         contentType: 'application/merge-patch+json',
-        body: { spec: crd.spec },
+        body: { metadata: crd.metadata, spec: crd.spec },
         signal,
       });
     } catch (error) {
@@ -86,7 +89,7 @@ export class Fence {
   }
 }
 
-export function fenceCrd(serverId: string, token: string) {
+export function fenceCrd(serverId: string, token: string, metadata?: FenceMetadata) {
   // Kinds must differ within the group.
   const kind = `Fence${createHash('sha256').update(serverId).digest('hex').slice(0, 12)}`;
   const version = {
@@ -100,7 +103,11 @@ export function fenceCrd(serverId: string, token: string) {
   return {
     apiVersion: 'apiextensions.k8s.io/v1',
     kind: 'CustomResourceDefinition',
-    metadata: { name: fenceName(serverId), labels: { 'uvip.io/fence': 'true' } },
+    metadata: {
+      name: fenceName(serverId),
+      labels: { ...metadata?.labels, 'uvip.io/fence': 'true' },
+      annotations: { ...metadata?.annotations },
+    },
     spec: { group: FENCE_GROUP, scope: 'Cluster', names: { plural: serverId, kind }, versions: [version] },
   };
 }

@@ -6,7 +6,7 @@ import type { Gate, Round } from '../gate/state.ts';
 import type { GateTable } from '../gate/table.ts';
 import { Workqueue } from '../../runtime/workqueue.ts';
 import type { Crd } from '../crd.ts';
-import type { GateCluster } from '../ports.ts';
+import type { FenceMetadata, GateCluster } from '../ports.ts';
 import { crdNameOf, storageVersionName } from '../storageversion/format.ts';
 import { Publisher } from '../storageversion/publisher.ts';
 
@@ -19,6 +19,7 @@ export interface ReconcilerOptions {
   readonly log: Logger;
   /** Whether the local apiserver is healthy, and its CRDs have been listed since it started. */
   readonly isSynced: () => boolean;
+  readonly fenceMetadata: FenceMetadata | undefined;
 }
 
 /** Takes drained gates through the fence and publication, and keeps what was published right. */
@@ -92,7 +93,7 @@ export class Reconciler {
       errorLog.report(error);
     };
     const onSlow = () => fenceFailed('the apiserver is far behind with CRD changes');
-    const fence = new Fence(cluster.localClient, cluster.view().local.id, onSlow);
+    const fence = new Fence(cluster.localClient, cluster.view().local.id, onSlow, this.#options.fenceMetadata);
     const backoff = new Backoff(50, 2000);
     while (!signal.aborted) {
       const rounds = isSynced() ? this.#beginRounds() : [];
