@@ -31,7 +31,7 @@ export function defineCommand<F extends Flags>(spec: CommandSpec<F>): Command {
       console.log(help(spec));
       return 0;
     }
-    const { values, operands, problems } = parseFlags(flags, args);
+    const { values, operands, problems } = parseFlags(flags, args, spec.operands !== undefined);
     if (!spec.operands) problems.push(...operands.map((operand) => `unexpected argument ${JSON.stringify(operand)}`));
     problems.push(...(spec.check?.(values, operands) ?? []));
     if (problems.length > 0) {

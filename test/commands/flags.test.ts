@@ -62,7 +62,7 @@ t.test('no arguments make the parser throw, or leave a flag without a value or a
     const { values, problems } = parseFlags(flags, args);
     return problems.length > 0 || Object.keys(flags).every((name) => name in values);
   });
-  t.doesNotThrow(() => fc.assert(property, { seed: 1, numRuns: 500 }));
+  await t.resolves(fc.assert(property, { seed: 1, numRuns: 500 }));
 });
 
 t.test('durations', async (t) => {

@@ -1,5 +1,3 @@
-import { parseArgs } from 'node:util';
-
 /** One flag, declared once for parsing, `--help` and the docs. */
 export interface Flag<T> {
   readonly description: string;
@@ -64,8 +62,8 @@ export interface Parsed<F extends Flags> {
 }
 
 /** Goes on after a mistake, so that all of them can be reported at once. */
-export function parseFlags<F extends Flags>(flags: F, args: readonly string[]): Parsed<F> {
-  const { given, operands, problems } = tokenize(flags, args);
+export function parseFlags<F extends Flags>(flags: F, args: readonly string[], takesOperands = true): Parsed<F> {
+  const { given, operands, problems } = tokenize(flags, args, takesOperands);
   const values: Record<string, unknown> = {};
   for (const [name, flag] of Object.entries(flags)) {
     const texts = given.get(name) ?? (flag.default === undefined ? [] : [flag.default]);
@@ -83,33 +81,59 @@ export function parseFlags<F extends Flags>(flags: F, args: readonly string[]): 
   return { values: values as Partial<Values<F>>, operands, problems };
 }
 
-function tokenize(flags: Flags, args: readonly string[]) {
+/** klog's, which come along when flags are copied from kube-apiserver or kubectl. */
+const LOG_FLAGS = new Set(['v', 'vmodule']);
+
+/** Spelled as for Kubernetes' programs. `node:util`'s parser would take `-v=2` for three flags, and `-o=json` for `=json`. */
+function tokenize(flags: Flags, args: readonly string[], takesOperands: boolean) {
   const given = new Map<string, string[]>();
   const operands: string[] = [];
   const problems: string[] = [];
-  const options = Object.fromEntries(
-    Object.entries(flags).map(([name, { placeholder, short }]) => [
-      name,
-      { type: placeholder ? ('string' as const) : ('boolean' as const), ...(short && { short }) },
-    ]),
-  );
-  // parseArgs would take the next flag for a missing value.
-  const lacksValue = (arg: string, i: number) =>
-    options[arg.slice(2)]?.type === 'string' && args[i + 1]?.startsWith('--');
-  const missing = args.filter((arg, i) => arg.startsWith('--') && lacksValue(arg, i)).map((arg) => arg.slice(2));
-  const rest = args.filter((arg, i) => !(arg.startsWith('--') && lacksValue(arg, i)));
-
-  for (const token of parseArgs({ args: rest, options, strict: false, tokens: true }).tokens) {
-    if (token.kind === 'positional') operands.push(token.value);
-    if (token.kind !== 'option') continue;
-    const flag = Object.hasOwn(flags, token.name) ? flags[token.name] : undefined;
-    if (!flag) problems.push(`unknown flag ${token.rawName}`);
-    else if (flag.placeholder && token.value === undefined) missing.push(token.name);
-    else given.set(token.name, [...(given.get(token.name) ?? []), token.value ?? 'true']);
+  const missing: string[] = [];
+  const rest = [...args];
+  for (let arg = rest.shift(); arg !== undefined; arg = rest.shift()) {
+    if (arg === '--') operands.push(...rest.splice(0));
+    else if (!/^-./.test(arg)) operands.push(arg);
+    else {
+      const { name, flag, attached } = lookUp(flags, arg);
+      const hasNext = attached === undefined && rest[0] !== undefined && !rest[0].startsWith(flag ? '--' : '-');
+      if (!flag) {
+        problems.push(unknownFlag(flags, arg));
+        // Its value is part of the same mistake.
+        if (hasNext && (!takesOperands || LOG_FLAGS.has(name))) rest.shift();
+        continue;
+      }
+      const bundles = !flag.placeholder && /^-[^-][^=]/.test(arg);
+      if (bundles) rest.unshift(`-${attached}`);
+      const value = bundles ? 'true' : (attached ?? (flag.placeholder ? hasNext && rest.shift() : 'true'));
+      if (typeof value === 'string') given.set(name, [...(given.get(name) ?? []), value]);
+      else missing.push(name);
+    }
   }
   for (const name of missing) {
     problems.push(`--${name} needs a value`);
     given.set(name, []);
   }
   return { given, operands, problems };
+}
+
+/** Takes `--name`, `--name=VALUE`, `-n`, `-nVALUE` or `-n=VALUE`. */
+function lookUp(flags: Flags, arg: string) {
+  const [, long, longValue] = /^--([^=]*)(?:=(.*))?$/s.exec(arg) ?? [];
+  // kube-apiserver takes underscores for dashes.
+  const name = long?.replaceAll('_', '-') ?? Object.keys(flags).find((each) => flags[each]?.short === arg[1]);
+  const shortValue = arg.length > 2 ? arg.slice(2).replace(/^=/, '') : undefined;
+  return {
+    name: name ?? arg.charAt(1),
+    flag: name !== undefined && Object.hasOwn(flags, name) ? flags[name] : undefined,
+    attached: long === undefined ? shortValue : longValue,
+  };
+}
+
+function unknownFlag(flags: Flags, arg: string): string {
+  const spelled = arg.replace(/=.*/s, '');
+  const word = spelled.replace(/^--?/, '');
+  if (Object.hasOwn(flags, word)) return `unknown flag ${spelled}: write --${word}`;
+  const isLogFlag = Object.hasOwn(flags, 'log-level') && LOG_FLAGS.has(word.replace(/\d+$/, ''));
+  return `unknown flag ${spelled}${isLogFlag ? ': use --log-level, such as --log-level=debug' : ''}`;
 }
