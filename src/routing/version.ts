@@ -13,7 +13,7 @@ export interface ClientVersion extends Version {
 
 export const CLIENT_VERSION_HEADER = 'x-kubernetes-client-version';
 
-const VERSION = /^v?(\d{1,4})\.(\d{1,4})(?:\.\d{1,6})?(?:[-+][\w.+-]*)?$/;
+const VERSION = /^[vV]?(\d{1,4})\.(\d{1,4})(?:\.\d{1,6})?(?:[-+][\w.+-]*)?$/;
 
 // Other client-go programs, kubectl's plugins too, put their own version here. Version managers name it `kubectl1.34.3`.
 const KUBERNETES_AGENT =

@@ -41,7 +41,7 @@ t.test('a bundle cut anywhere inside a block is refused, not taken for a shorter
       return true;
     }
   });
-  t.doesNotThrow(() => fc.assert(property, { seed: 1, numRuns: 100, examples: [[1], [5], [9]] }));
+  await t.resolves(fc.assert(property, { seed: 1, numRuns: 100, examples: [[1], [5], [9]] }));
 });
 
 t.test('RSA, EC and PKCS#8 keys', async (t) => {

@@ -114,5 +114,5 @@ t.test('a kubeconfig with any field replaced loads, or fails with a message of o
       return error.constructor === Error;
     }
   });
-  t.doesNotThrow(() => fc.assert(property, { seed: 1, numRuns: 200 }));
+  await t.resolves(fc.assert(property, { seed: 1, numRuns: 200 }));
 });

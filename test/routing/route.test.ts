@@ -211,7 +211,7 @@ t.test('a served resource goes to a healthy server that has it, new enough if th
     const chosen = able.find(({ id }) => String(result).startsWith(`${id} `));
     return chosen !== undefined && minorOf(chosen) >= Math.min(client, Math.max(...able.map(minorOf)));
   });
-  t.doesNotThrow(() => fc.assert(property, { seed: 1, numRuns: 500 }));
+  await t.resolves(fc.assert(property, { seed: 1, numRuns: 500 }));
 });
 
 t.test('before a server is read, only groups known to be built in bypass the write gate', async (t) => {

@@ -11,6 +11,9 @@ t.test('the header wins, in any of its spellings', async (t) => {
     'v1.34',
     '1.34.3',
     'v1.34.3-gke.1200',
+    'V1.34.3-gke.100',
+    'V1.34',
+    'v1.34.3-EKS-4f2c',
     'v1.34.3+k3s1',
     'v1.34.0-alpha.1.23+abc',
     '1.34+',
@@ -61,5 +64,5 @@ t.test('no text gives anything but a version, none, or a refusal of the header',
       return error instanceof Refusal && header !== undefined;
     }
   });
-  t.doesNotThrow(() => fc.assert(property, { seed: 1, numRuns: 500 }));
+  await t.resolves(fc.assert(property, { seed: 1, numRuns: 500 }));
 });
