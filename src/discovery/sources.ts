@@ -32,7 +32,7 @@ export function openApiServers(entry: string, known: readonly KnownServer[]): Kn
 
 /** Subresources don't count: a schema of the client's own version is worth more to it than their paths. */
 function fullness(catalog: Catalog, entry: string): number {
-  const [root, ...rest] = entry.split('/');
+  const [root, ...rest] = entry.split('/', 4);
   const [group, version, excess] = root === 'api' ? ['', ...rest] : rest;
   if ((root !== 'api' && root !== 'apis') || group === undefined || excess !== undefined) return 0;
   // A group's own document describes only its discovery endpoint, so any server of the group will do.

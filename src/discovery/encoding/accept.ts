@@ -18,8 +18,14 @@ export interface Format {
 
 interface Clause {
   readonly type: string;
+  readonly quality: number;
   readonly parameters: ReadonlyMap<string, string>;
 }
+
+/** Headers are read before anyone is authenticated, and may be 1 MiB long. kubectl sends three clauses of four parts. */
+const MAX_ITEMS = 64;
+const MAX_CLAUSE_PARTS = 16;
+const ITEM = /[^,\s][^,]*/g;
 
 const ENCODINGS = new Map<string, Encoding>([
   ['*/*', 'json'],
@@ -51,6 +57,11 @@ export function formatOfContent(contentType: string): Format | undefined {
   return formatOf(parseClause(contentType));
 }
 
+/** The first items of a comma-separated header. Empty ones don't count. */
+export function listItems(header: string): string[] {
+  return Array.from(header.matchAll(ITEM).take(MAX_ITEMS), ([item]) => item.trimEnd());
+}
+
 function formatOf({ type, parameters }: Clause): Format | undefined {
   const encoding = ENCODINGS.get(type);
   const form = formOf(parameters);
@@ -67,20 +78,19 @@ function formOf(parameters: Clause['parameters']): Form | undefined {
 
 /** Best first. As in the apiserver, `q=0` ranks a clause last and doesn't rule it out. */
 function parseAccept(accept: string): Clause[] {
-  const quality = ({ parameters }: Clause) => Number(parameters.get('q') ?? 1) || 0;
   const wildcards = ({ type }: Clause) => type.split('*').length;
-  return accept
-    .split(',')
+  return listItems(accept)
     .map(parseClause)
-    .sort((a, b) => quality(b) - quality(a) || wildcards(a) - wildcards(b));
+    .filter(({ type }) => ENCODINGS.has(type))
+    .sort((a, b) => b.quality - a.quality || wildcards(a) - wildcards(b));
 }
 
 function parseClause(text: string): Clause {
-  const [type = '', ...pairs] = text.split(';').map((part) => part.trim());
+  const [type = '', ...pairs] = text.split(';', MAX_CLAUSE_PARTS).map((part) => part.trim());
   const parameters = new Map<string, string>();
   for (const pair of pairs) {
-    const [name = '', value] = pair.split('=');
+    const [name = '', value] = pair.split('=', 2);
     if (value !== undefined) parameters.set(name.trim(), value.trim());
   }
-  return { type: type === '*' ? '*/*' : type, parameters };
+  return { type: type === '*' ? '*/*' : type, quality: Number(parameters.get('q') ?? 1) || 0, parameters };
 }

@@ -1,6 +1,6 @@
 import { firstHeader, headerValues, withHeader, withoutHeaders, type HeaderList } from '../../http/headers.ts';
 import type { Reply } from '../../http/reply.ts';
-import { acceptedFormats, mediaType, type Form, type Format } from './accept.ts';
+import { acceptedFormats, listItems, mediaType, type Form, type Format } from './accept.ts';
 import { queryValue, type DiscoveryDocument } from '../paths.ts';
 import type { EncodedDocument } from './encoded-document.ts';
 
@@ -107,5 +107,5 @@ function wantsPretty(document: DiscoveryDocument, headers: HeaderList): boolean 
 }
 
 function listedIn(headers: HeaderList, name: string): string[] {
-  return headerValues(headers, name).flatMap((line) => line.split(',').map((item) => item.trim()));
+  return listItems(headerValues(headers, name).join());
 }
