@@ -78,6 +78,7 @@ const TASKS = {
   compat: { tools: CONTROL_PLANE, build: true, start: compat },
   image: { tools: CONTROL_PLANE, build: true, start: script('e2e/image/main.ts') },
   kind: { tools: [...CONTROL_PLANE, 'helm'], build: true, start: script('e2e/kind/main.ts') },
+  cluster: { tools: [...CONTROL_PLANE, 'helm'], build: true, start: script('e2e/cluster/main.ts') },
   soak: { tools: CONTROL_PLANE, build: true, start: script('soak/main.ts') },
   bench: { tools: CONTROL_PLANE, build: true, start: script('bench/main.ts') },
   check: { tools: [], start: check },

@@ -1,4 +1,5 @@
 // Where the programs that the tests run are, and which Kubernetes versions they run on.
+import { execFileSync } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { delimiter, join, resolve } from 'node:path';
 
@@ -23,6 +24,12 @@ export function tool(program: 'etcd' | 'helm' | 'prometheus' | 'actionlint'): st
 /** kube-apiserver, kube-controller-manager, kubeadm or kubectl of a minor version. */
 export function kubernetesTool(program: string, version: string): string {
   return installed(`kubernetes-${version}`, program);
+}
+
+/** The release that stands for a minor version, such as `v1.33.4`. */
+export function release(version: string): string {
+  const printed = execFileSync(kubernetesTool('kube-apiserver', version), ['--version'], { encoding: 'utf8' });
+  return printed.trim().replace('Kubernetes ', '');
 }
 
 const DEBIAN_PACKAGES: Record<string, string> = { h2load: 'nghttp2-client', ip: 'iproute2', promtool: 'prometheus' };

@@ -5,7 +5,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { NEW_SERVER, OLD_SERVER, ROOT, SKEW, startCluster, systemProgram } from '../../testing/index.ts';
 import { atExit } from '../../testing/at-exit.ts';
-import { buildRoot, runtimeRoot } from '../../testing/fixtures/base-image.ts';
+import { ImageStore } from '../../testing/fixtures/base-image.ts';
 
 const missing = [
   !systemProgram('buildah') && 'buildah (apt-get install buildah)',
@@ -23,33 +23,11 @@ const USER = 65532;
 const dir = mkdtempSync(join(tmpdir(), 'uvip-image-'));
 atExit(() => rmSync(dir, { recursive: true, force: true }));
 
-// A store of its own leaves the machine's images alone. vfs and chroot work inside a container too.
-const STORE = [`--root=${dir}/store`, `--runroot=${dir}/run`, '--storage-driver=vfs'];
-const buildah = (...args: string[]) =>
-  execFileSync('buildah', [...STORE, ...args], { encoding: 'utf8', stdio: ['ignore', 'pipe', 'inherit'] }).trim();
-
-function makeBase(name: string, fill: (root: string) => void, variables: string[] = []): string {
-  const container = buildah('from', 'scratch');
-  fill(buildah('mount', container));
-  buildah('config', ...['PATH=/bin', ...variables].map((variable) => `--env=${variable}`), container);
-  buildah('commit', '--quiet', '--rm', container, name);
-  return `localhost/${name}`;
-}
+const store = new ImageStore(dir);
+const buildah = store.buildah.bind(store);
 
 t.comment('Making the base images and building the Dockerfile');
-const npmCache = execFileSync('npm', ['config', 'get', 'cache'], { encoding: 'utf8' }).trim();
-buildah(
-  'bud',
-  '--quiet',
-  '--isolation=chroot',
-  '--pull-never',
-  `--build-arg=BUILD_IMAGE=${makeBase('build-base', buildRoot, ['npm_config_cache=/npm-cache', 'npm_config_offline=true'])}`,
-  `--build-arg=RUNTIME_IMAGE=${makeBase('runtime-base', runtimeRoot)}`,
-  // Setting up this checkout has left every package in npm's cache, so the build needs no network.
-  `--volume=${npmCache}:/npm-cache`,
-  '--tag=uvip',
-  ROOT,
-);
+store.buildDockerfile('uvip');
 const { config } = JSON.parse(buildah('inspect', '--type=image', 'uvip')).OCIv1;
 const container = buildah('from', '--pull-never', 'uvip');
 const root = buildah('mount', container);

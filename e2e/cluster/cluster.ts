@@ -1,0 +1,133 @@
+// Control-plane nodes that kubeadm sets up behind a virtual IP, and the operator's machine beside them.
+import { existsSync, mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
+import { delimiter, dirname, join } from 'node:path';
+import { parse, stringify } from 'yaml';
+import { eventually, kubernetesTool, OLD, ROOT, tool } from '../../testing/index.ts';
+import { release } from '../../testing/tools.ts';
+import { UVIP_IMAGE } from './images.ts';
+import { ADDRESSES, createNetwork } from './network.ts';
+import { KubeadmNode } from './node.ts';
+import { shell } from './shell.ts';
+
+export const PATIENCE = { timeout: 300_000, interval: 1000 };
+/** They ask for kernel modules, cgroups and an image that a node here can't have. */
+const UNMET_CHECKS = '--ignore-preflight-errors=SystemVerification,Swap';
+/** The default is under /usr, which is read-only. */
+const VOLUME_PLUGINS = '/var/lib/kubelet/volume-plugins';
+
+const CONFIGURATION = [
+  { apiVersion: 'kubeadm.k8s.io/v1beta4', kind: 'InitConfiguration', nodeRegistration: { taints: [] } },
+  {
+    apiVersion: 'kubeadm.k8s.io/v1beta4',
+    kind: 'ClusterConfiguration',
+    kubernetesVersion: release(OLD),
+    controlPlaneEndpoint: `${ADDRESSES.virtual}:6443`,
+    networking: { serviceSubnet: ADDRESSES.services },
+    dns: { disabled: true },
+    controllerManager: { extraArgs: [{ name: 'flex-volume-plugin-dir', value: VOLUME_PLUGINS }] },
+  },
+  // The rest is what Kubernetes documents for a node in a user namespace, without cgroups of its own.
+  {
+    apiVersion: 'kubelet.config.k8s.io/v1beta1',
+    kind: 'KubeletConfiguration',
+    featureGates: { KubeletInUserNamespace: true },
+    cgroupDriver: 'cgroupfs',
+    cgroupsPerQOS: false,
+    enforceNodeAllocatable: [],
+    failCgroupV1: false,
+    failSwapOn: false,
+    localStorageCapacityIsolation: false,
+    // The disk and the memory are the whole machine's, and an image that is removed can't be pulled again.
+    evictionHard: { 'memory.available': '0%' },
+    imageGCHighThresholdPercent: 100,
+    makeIPTablesUtilChains: false,
+    resolvConf: '/etc/resolv.conf',
+    volumePluginDir: VOLUME_PLUGINS,
+  },
+  {
+    apiVersion: 'kubeproxy.config.k8s.io/v1alpha1',
+    kind: 'KubeProxyConfiguration',
+    conntrack: { maxPerCore: 0, tcpEstablishedTimeout: '0s', tcpCloseWaitTimeout: '0s' },
+  },
+];
+
+export class KubeadmCluster {
+  readonly dir: string;
+  readonly nodes: KubeadmNode[];
+
+  constructor(dir: string, nodes: number) {
+    this.dir = dir;
+    this.nodes = Array.from({ length: nodes }, (_, index) => new KubeadmNode(dir, index + 1));
+  }
+
+  /** Makes the network and the operator's home, and boots the nodes that an earlier run has left. */
+  async start(): Promise<void> {
+    createNetwork();
+    if (!existsSync(this.#home)) {
+      mkdirSync(this.#home, { mode: 0o700 });
+      symlinkSync(join(ROOT, 'charts'), join(this.#home, 'charts'));
+    }
+    const kept = this.nodes.filter((node) => node.exists);
+    for (const node of kept) await node.boot(this.nodes.length);
+    if (kept.length > 0) await this.moveVirtualIp(kept[0]);
+    for (const node of kept) await this.ready(node);
+  }
+
+  async init(): Promise<void> {
+    const [first] = this.nodes;
+    await first.boot(this.nodes.length);
+    await this.moveVirtualIp(first);
+    first.write('/root/kubeadm.yaml', CONFIGURATION.map((document) => stringify(document)).join('---\n'));
+    await first.run(`kubeadm init --config kubeadm.yaml ${UNMET_CHECKS}`);
+    await this.ready(first);
+  }
+
+  /** The node must have booted. */
+  async join(node: KubeadmNode): Promise<void> {
+    const [first] = this.nodes;
+    const key = await first.run('kubeadm init phase upload-certs --upload-certs --config kubeadm.yaml | tail -n 1');
+    const command = await first.run(`kubeadm token create --print-join-command --certificate-key ${key}`);
+    await node.run(`${command.trim()} ${UNMET_CHECKS}`);
+    await this.ready(node);
+  }
+
+  /** What keepalived and kube-vip do. */
+  async moveVirtualIp(to: KubeadmNode): Promise<void> {
+    const address = `${ADDRESSES.virtual}/32`;
+    for (const node of this.nodes.filter(({ running }) => running)) await node.run(`ip address flush to ${address}`);
+    await to.run(`ip address add ${address} dev eth0 && busybox arping -U -c 1 -I eth0 ${ADDRESSES.virtual}`);
+  }
+
+  /** Waits until the node answers on its own address, and it and its pods are Ready. */
+  async ready(node: KubeadmNode): Promise<void> {
+    const check = `
+      export KUBECONFIG='${this.kubeconfig(node.address)}'
+      kubectl get --raw /readyz
+      kubectl wait --for=condition=Ready node/${node.name}
+      kubectl wait --for=condition=Ready pods --namespace kube-system --all --field-selector spec.nodeName=${node.name}`;
+    await eventually(`${node.name} to be ready`, () => this.run(check), PATIENCE);
+  }
+
+  /** The path of kubeadm's admin.conf, pointed at that address. */
+  kubeconfig(address = ADDRESSES.virtual): string {
+    const config = parse(this.nodes[0].read('/etc/kubernetes/admin.conf'));
+    config.clusters[0].cluster.server = `https://${address}:6443`;
+    const path = join(this.#home, `${address}.kubeconfig`);
+    if (!existsSync(path)) writeFileSync(path, stringify(config), { mode: 0o600 });
+    return path;
+  }
+
+  /** Runs shell commands on the operator's machine. Gives the output, or throws. */
+  run(commands: string, { input, env }: { input?: unknown; env?: object } = {}): Promise<string> {
+    const PATH = [dirname(kubernetesTool('kubectl', OLD)), dirname(tool('helm')), process.env.PATH].join(delimiter);
+    return shell(`cd; uvip() { node "$ROOT/dist/main.js" "$@"; }\n${commands}`, {
+      input,
+      env: { PATH, ROOT, HOME: this.#home, IMAGE: UVIP_IMAGE, KUBECONFIG: this.kubeconfig(), ...env },
+      log: join(this.dir, 'operator-commands.log'),
+    });
+  }
+
+  get #home(): string {
+    return join(this.dir, 'operator');
+  }
+}

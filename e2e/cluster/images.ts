@@ -1,0 +1,89 @@
+// Every image that the cluster runs, made from this machine's programs, so that no registry is needed.
+import { execFileSync } from 'node:child_process';
+import { cpSync, existsSync, mkdirSync, readdirSync, renameSync, rmSync, symlinkSync } from 'node:fs';
+import { basename, join } from 'node:path';
+import { copyProgram, ImageStore } from '../../testing/fixtures/base-image.ts';
+import { kubernetesTool, NEW, OLD, systemProgram, tool } from '../../testing/index.ts';
+import { release } from '../../testing/tools.ts';
+
+export const UVIP_IMAGE = 'registry.invalid/uvip:e2e';
+/** BusyBox and kubectl. */
+export const TOOLBOX_IMAGE = 'registry.invalid/toolbox:e2e';
+/** containerd.toml names it too. */
+const PAUSE_IMAGE = 'registry.invalid/pause:e2e';
+
+type Fill = (root: string) => void;
+
+function busybox(root: string): void {
+  const program = systemProgram('busybox')!;
+  for (const folder of ['bin', 'tmp']) mkdirSync(join(root, folder), { recursive: true });
+  cpSync(program, join(root, 'bin/busybox'));
+  const applets = execFileSync(program, ['--list'], { encoding: 'utf8' }).trim().split('\n');
+  for (const applet of applets.filter((name) => name !== 'busybox')) symlinkSync('busybox', join(root, 'bin', applet));
+}
+
+function etcd(root: string): void {
+  busybox(root);
+  cpSync(tool('etcd'), join(root, 'opt/etcd'));
+  cpSync(join(import.meta.dirname, 'files/etcd'), join(root, 'bin/etcd'));
+}
+
+/** The legacy tables need fewer kernel options than nftables does. */
+function iptables(root: string): void {
+  copyProgram(root, systemProgram('xtables-legacy-multi')!);
+  for (const family of ['iptables', 'ip6tables']) {
+    for (const suffix of ['', '-save', '-restore'])
+      symlinkSync('xtables-legacy-multi', `${root}/bin/${family}${suffix}`);
+  }
+  const extensions = readdirSync('/usr/lib')
+    .map((name) => `/usr/lib/${name}/xtables`)
+    .find((path) => existsSync(path))!;
+  cpSync(extensions, join(root, extensions), { recursive: true, dereference: true });
+  // Extensions that are loaded later need it.
+  cpSync(join(extensions, '../libm.so.6'), join(root, extensions, '../libm.so.6'), { dereference: true });
+}
+
+/** The images that kubeadm would pull, by their names. There is no CoreDNS to be had. */
+function kubeadmImages(version: string): [string, Fill][] {
+  const list = ['config', 'images', 'list', `--kubernetes-version=${release(version)}`];
+  const names = execFileSync(kubernetesTool('kubeadm', version), list, { encoding: 'utf8' }).trim().split('\n');
+  return names
+    .filter((name) => !name.includes('coredns'))
+    .map((name) => {
+      const program = basename(name).split(':')[0];
+      const component = (root: string) => {
+        cpSync(kubernetesTool(program, version), join(root, 'usr/local/bin', program), { dereference: true });
+        if (program === 'kube-proxy') iptables(root);
+      };
+      return [name, { etcd, pause: busybox }[program] ?? component];
+    });
+}
+
+function toolbox(root: string): void {
+  busybox(root);
+  cpSync(kubernetesTool('kubectl', OLD), join(root, 'bin/kubectl'), { dereference: true });
+}
+
+/** Fills `dir`/images with an archive for each image that it lacks. */
+export function buildImages(dir: string): void {
+  mkdirSync(join(dir, 'images'), { recursive: true });
+  const store = new ImageStore(join(dir, 'buildah'));
+  function save(name: string, build: () => void): void {
+    const archive = join(dir, 'images', `${basename(name).replace(':', '-')}.tar`);
+    if (existsSync(archive)) return;
+    build();
+    store.buildah('push', '--quiet', name, `docker-archive:${dir}/buildah/archive:${name}`);
+    renameSync(`${dir}/buildah/archive`, archive);
+  }
+
+  const images: [string, Fill][] = [
+    [PAUSE_IMAGE, busybox],
+    [TOOLBOX_IMAGE, toolbox],
+    ...[OLD, NEW].flatMap(kubeadmImages),
+  ];
+  // The command is for the pause images, which get none from the kubelet.
+  const settings = ['--env=PATH=/usr/local/bin:/bin', '--cmd=sleep inf'];
+  for (const [name, fill] of images) save(name, () => store.make(name, fill, settings));
+  save(UVIP_IMAGE, () => store.buildDockerfile(UVIP_IMAGE));
+  rmSync(join(dir, 'buildah'), { recursive: true, force: true });
+}

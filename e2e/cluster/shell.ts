@@ -1,0 +1,21 @@
+import { appendFileSync } from 'node:fs';
+import { startCommand } from '../../testing/index.ts';
+
+interface ShellOptions {
+  /** A command that runs the shell, such as nsenter. */
+  prefix?: string[];
+  input?: unknown;
+  env?: object;
+  /** A file that gets the commands and all their output. */
+  log?: string;
+}
+
+/** Runs shell commands for at most 15 minutes, stopping at the first that fails. Gives the output, or throws. */
+export async function shell(commands: string, { prefix = [], input, env, log }: ShellOptions = {}): Promise<string> {
+  const started = new Date().toISOString();
+  const bash = ['timeout', '--kill-after=5', '15m', 'bash', '-e', '-o', 'pipefail', '-c', commands];
+  const { code, stdout, stderr } = await startCommand([...prefix, ...bash], { input, env }).done;
+  if (log) appendFileSync(log, `--- ${started} to ${new Date().toISOString()}\n${commands}\n---\n${stdout}${stderr}`);
+  if (code !== 0) throw new Error(`${commands.trim()}\nexited with ${code}:\n${(stdout + stderr).slice(-3000)}`);
+  return stdout;
+}
