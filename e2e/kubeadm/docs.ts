@@ -1,13 +1,13 @@
-// The install and uninstall pages are tested by running their commands, so that the two can't drift apart.
+// The manual is tested by running its commands, so that the two can't drift apart.
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { ROOT } from '../../testing/tools.ts';
 
-/** The first shell block under that heading. */
-export function documented(page: 'install' | 'reference/uninstall', heading: string): string {
+/** The first block in that language under that heading. `page` is a path below docs/, without its extension. */
+export function documented(page: string, heading: string, language = 'sh'): string {
   const sections = readFileSync(join(ROOT, 'docs', `${page}.md`), 'utf8').split(/^#+ /m);
   const section = sections.find((text) => text.startsWith(`${heading}\n`)) ?? '';
-  const [, commands] = /^```sh\n(.*?)^```/ms.exec(section) ?? [];
-  if (!commands) throw new Error(`docs/${page}.md has no commands under "${heading}"`);
-  return commands;
+  const [, indent, block] = new RegExp(`^( *)\`\`\`${language}\n(.*?)^ *\`\`\``, 'ms').exec(section) ?? [];
+  if (!block) throw new Error(`docs/${page}.md has no ${language} block under "${heading}"`);
+  return block.replace(new RegExp(`^${indent}`, 'gm'), '');
 }

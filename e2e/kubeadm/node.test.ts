@@ -110,9 +110,8 @@ step('renewed certificates reach the running sidecar through its mounts', async 
 });
 
 step('removal gives the node back to the apiserver', async (t) => {
-  t.match(await host.run(documented('reference/uninstall', "When the node can't reach the API")), NODE);
   const sidecar = kubelet.containers.uvip;
-  await kubelet.during(host.run(documented('reference/uninstall', 'Remove the sidecar')));
+  await kubelet.during(host.run(documented('reference/uninstall', 'Remove the patch')));
   t.same(await sidecar.exited, { code: 0, signal: null });
   t.same(containerNames(), ['kube-apiserver']);
   t.same(await listeners(), ['*:6443']);

@@ -10,6 +10,8 @@ async function render(host: Host, flags = '--config /etc/kubeadm.yaml') {
   return parse(host.read(MANIFEST));
 }
 
+const ADDED = ['--bind-address=127.0.0.1', '--shutdown-delay-duration=15s'];
+
 const makePatch = (host: Host, flags: string) => host.run(`uvip kubeadm-patch --image $IMAGE ${flags} >${PATCH}`);
 
 t.test('kubeadm applies the patch', needs('ip'), async (t) => {
@@ -22,8 +24,7 @@ t.test('kubeadm applies the patch', needs('ip'), async (t) => {
     for (host.version of [OLD, NEW]) {
       const flags = `--kubernetes-version v${host.version}.0 --apiserver-extra-args audit-log-maxage=${host.version.slice(2)}`;
       const [expected] = (await render(host, flags)).spec.containers;
-      expected.command.push('--bind-address=127.0.0.1');
-      expected.lifecycle = { preStop: { sleep: { seconds: 15 } } };
+      expected.command.push(...ADDED);
       for (const probe of ['startup', 'liveness', 'readiness']) expected[`${probe}Probe`].httpGet.host = '127.0.0.1';
       const [apiserver, sidecar] = (await render(host, `${flags} --patches /etc/kubernetes/patches`)).spec.containers;
       t.strictSame(apiserver, expected, host.version);
@@ -44,7 +45,7 @@ t.test('kubeadm applies the patch', needs('ip'), async (t) => {
     t.teardown(() => host.run(`rm ${SKEW_PATCH}`));
     const [{ image, command }] = (await render(host)).spec.containers;
     t.match(image, /kube-apiserver:v1.34.3$/);
-    t.same(command.slice(-SKEW.newFlags.length - 1), [...SKEW.newFlags, '--bind-address=127.0.0.1']);
+    t.same(command.slice(-SKEW.newFlags.length - ADDED.length), [...SKEW.newFlags, ...ADDED]);
   });
 
   t.test("another node's patch is refused, and the manifest stays", async (t) => {
@@ -75,7 +76,7 @@ t.test('kubeadm applies the patch', needs('ip'), async (t) => {
     host.configure(cluster, { advertiseAddress: '2001:db8::11', bindPort: 8443 });
 
     const { containers, volumes } = (await render(host)).spec;
-    t.equal(containers[0].command.at(-1), '--bind-address=127.0.0.1');
+    t.same(containers[0].command.slice(-2), ADDED);
     t.equal(containers[0].resources.requests.cpu, '2');
     t.match(containers[1].args.join(' '), /--bind-address=2001:DB8:0::11 .*--secure-port=8443/);
     const keys = volumes.map(({ hostPath }) => hostPath.path).filter((path: string) => path.endsWith('.key'));

@@ -1,8 +1,8 @@
 import t from 'tap';
 import { parse, stringify } from 'yaml';
 import { kubeadmPatch as command } from '../../src/commands/kubeadm-patch/command.ts';
-import { DEFAULT_REQUESTS } from '../../src/commands/kubeadm-patch/container.ts';
-import { ENDPOINT_ANNOTATION, readManifest, STOCK_APISERVER } from '../../src/commands/kubeadm-patch/manifest.ts';
+import { DEFAULT_REQUESTS } from '../../src/commands/manifest/container.ts';
+import { ENDPOINT_ANNOTATION, readManifest, STOCK_APISERVER } from '../../src/commands/manifest/apiserver.ts';
 import { kubeadmPatch } from '../../src/commands/kubeadm-patch/patch.ts';
 
 const SETTINGS = { image: 'uvip:1', requests: DEFAULT_REQUESTS, adminAddress: '127.0.0.1:9643', serveArgs: [] };
@@ -33,7 +33,7 @@ function patchFor(text: string, settings = {}) {
     container,
     endpoint: operations[0].value,
     hostPaths: at('/spec/volumes/-').map(({ hostPath }) => hostPath.path),
-    stop: [at('/spec/containers/0/lifecycle')[0].preStop.sleep.seconds, ...at('/spec/terminationGracePeriodSeconds')],
+    stop: [parseInt(at('/spec/containers/0/command/-')[1].split('=')[1]), ...at('/spec/terminationGracePeriodSeconds')],
     flag: (name: string) => container.args.findLast((arg) => arg.startsWith(`--${name}=`))?.slice(name.length + 3),
   };
 }
@@ -51,7 +51,7 @@ t.test('the address that it binds', async (t) => {
   const cases: [string[], object, string][] = [
     [[], {}, '192.0.2.10'],
     [['--bind-address=0.0.0.0'], {}, '192.0.2.10'],
-    [['--bind-address=10.0.0.5', '--bind-address=127.0.0.1'], {}, '10.0.0.5'],
+    [['--bind-address=0.0.0.0', '--bind-address=10.0.0.5'], {}, '10.0.0.5'],
     [['--bind-address=10.0.0.5'], { advertiseAddress: '192.0.2.11' }, '192.0.2.11'],
     [[], { bindAddress: '10.0.0.6' }, '10.0.0.6'],
   ];
@@ -61,7 +61,10 @@ t.test('the address that it binds', async (t) => {
 });
 
 t.test("the node is known by kubeadm's endpoint, even where extraArgs advertise another", async (t) => {
-  t.equal(patchFor(manifest(['--advertise-address=198.51.100.7'])).endpoint, '192.0.2.10:6443');
+  t.equal(
+    patchFor(manifest(['--advertise-address=198.51.100.7']), { bindAddress: '192.0.2.10' }).endpoint,
+    '192.0.2.10:6443',
+  );
   t.equal(patchFor(manifest(), { securePort: 8443 }).endpoint, '192.0.2.10:8443');
 });
 
@@ -84,9 +87,9 @@ t.test('each file is mounted once, from where the node keeps it', async (t) => {
 
 t.test('the apiserver outlasts the sidecar, and the grace period both', async (t) => {
   t.same(patchFor(manifest()).stop, [15, 80]);
-  t.same(patchFor(manifest(['--shutdown-delay-duration=30s'])).stop, [40, 135]);
+  t.same(patchFor(manifest(['--shutdown-delay-duration=30s'])).stop, [40, 105]);
   const serveArgs = ['--shutdown-delay-duration=0', '--shutdown-watch-termination-grace-period=0'];
-  t.same(patchFor(manifest(), { serveArgs }).stop, [1, 66]);
+  t.same(patchFor(manifest(), { serveArgs }).stop, [0, 65]);
 });
 
 t.test("it runs as the keys' owner, with a capability only for a low port", async (t) => {
@@ -114,7 +117,7 @@ t.test('no patch is made that would leave a node without its API', async (t) => 
     [manifest(['--client-ca-file=']), {}, /--client-ca-file is required/],
     [manifest(['--tls-cert-file=/etc/kubernetes/pki2/a.crt']), {}, /pki2\/a.crt is in none of/],
     [manifest(['--tls-cert-file=a.crt']), {}, /a.crt must be an absolute path/],
-    [manifest(['--advertise-address=$(NODE_IP)']), {}, /expected an IP address/],
+    [manifest(['--advertise-address=$(NODE_IP)']), {}, /advertises \$\(NODE_IP\)/],
     [manifest(), { bindAddress: '::' }, /--bind-address :: is a loopback or wildcard/],
     [manifest(), { advertiseAddress: '127.0.0.2' }, /--advertise-address 127.0.0.2 is a loopback/],
     [manifest(), { serveArgs: ['--nope', 'word'] }, /unknown flag --nope; unexpected argument "word"/],

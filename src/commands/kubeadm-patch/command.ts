@@ -1,30 +1,12 @@
-import { addAbortSignal } from 'node:stream';
-import { buffer } from 'node:stream/consumers';
-import { decodeText, readText } from '../../credentials/files.ts';
 import { formatHostPort } from '../../http/address.ts';
-import { DEFAULT_REQUESTS } from './container.ts';
-import { readManifest, STOCK_APISERVER, type Apiserver } from './manifest.ts';
-import { kubeadmPatch as buildPatch, PATCH_FILE } from './patch.ts';
-import { errorMessage } from '../../runtime/log.ts';
 import { defineCommand } from '../define-command.ts';
-import { defaulted, optional, required, type ValueType } from '../flags/parse.ts';
-import { serveFlags } from '../serve/flags.ts';
+import { optional } from '../flags/parse.ts';
 import { file, ipAddress, port } from '../flags/value-types.ts';
-
-function matching(placeholder: string, form: RegExp, expected: string): ValueType<string> {
-  function parse(value: string): string {
-    if (!form.test(value)) throw new Error(`expected ${expected}`);
-    return value;
-  }
-  return { placeholder, parse };
-}
-
-const image = matching('IMAGE', /^[a-z0-9[][\w.:/@[\]-]*$/i, 'an image, such as registry.example.com/uvip:1.0');
-const cpu = matching('QUANTITY', /^(\d+m|\d+(\.\d+)?)$/, 'an amount of CPU, such as 500m or 1');
-const memory = matching('QUANTITY', /^\d+(\.\d+)?[MG]i?$/, 'an amount of memory, such as 256Mi or 1Gi');
+import { containerFlags, imageFlag, loadApiserver, passedOn } from '../manifest/flags.ts';
+import { kubeadmPatch as buildPatch, PATCH_FILE } from './patch.ts';
 
 const flags = {
-  image: required(image, "The sidecar's image, built from uvip's Dockerfile."),
+  image: imageFlag,
   manifest: optional(
     file,
     "The apiserver's static pod manifest, or - for standard input. The sidecar takes its address, port, " +
@@ -36,12 +18,7 @@ const flags = {
     "The address to listen on, if the advertised one isn't on the node, as with NAT.",
   ),
   'secure-port': optional(port, "The node's API port, if it is not the manifest's, or 6443 without one."),
-  'admin-address': {
-    ...serveFlags['admin-address'],
-    description: 'Where the sidecar serves /metrics, in plain HTTP. With :9643, an in-cluster Prometheus can reach it.',
-  },
-  'cpu-request': defaulted(cpu, DEFAULT_REQUESTS.cpu, "The sidecar's CPU request."),
-  'memory-request': defaulted(memory, DEFAULT_REQUESTS.memory, "The sidecar's memory request."),
+  ...containerFlags,
 };
 
 export const kubeadmPatch = defineCommand({
@@ -50,19 +27,22 @@ export const kubeadmPatch = defineCommand({
   summary: 'Print the kubeadm patch that adds the sidecar to one control-plane node',
   details:
     `Save it on that node as /etc/kubernetes/patches/${PATCH_FILE}, and give kubeadm\n` +
-    "that folder as --patches at every init, join and upgrade. Flags after -- go to 'uvip serve'.",
+    "that folder as --patches at every init, join and upgrade. Flags after -- go to 'uvip serve'.\n" +
+    "For a new install, prefer 'uvip manifest'.",
   flags,
   check(options, serveArgs) {
-    const problems = Object.keys(flags)
-      .filter((name) => serveArgs.some((arg) => arg.split('=')[0] === `--${name}`))
-      .map((name) => `--${name} must come before --`);
+    const problems = [
+      ...passedOn(Object.keys(flags), serveArgs).map((name) => `--${name} must come before --`),
+      ...passedOn(['apiserver', 'advertise-address-from'], serveArgs).map(
+        (name) => `--${name} is for a pod of its own: see 'uvip manifest'`,
+      ),
+    ];
     const absent = (name: keyof typeof options) => name in options && options[name] === undefined;
     if (absent('manifest') && absent('advertise-address')) problems.push('give --manifest or --advertise-address');
     return problems;
   },
   async run(options, serveArgs, signal) {
-    const apiserver = options.manifest === undefined ? STOCK_APISERVER : await loadManifest(options.manifest, signal);
-    const patch = buildPatch(apiserver, {
+    const patch = buildPatch(await loadApiserver(options.manifest, signal), {
       image: options.image,
       requests: { cpu: options['cpu-request'], memory: options['memory-request'] },
       advertiseAddress: options['advertise-address'],
@@ -75,12 +55,3 @@ export const kubeadmPatch = defineCommand({
     return 0;
   },
 });
-
-async function loadManifest(path: string, signal: AbortSignal): Promise<Apiserver> {
-  try {
-    const text = path === '-' ? decodeText(await buffer(addAbortSignal(signal, process.stdin))) : readText(path);
-    return readManifest(text);
-  } catch (error) {
-    throw new Error(`--manifest: ${errorMessage(error)}`, { cause: error });
-  }
-}

@@ -5,22 +5,29 @@
  * next release of kubeadm brings; it would also put the sidecar first, where kubeadm and others expect the apiserver.
  */
 import { isIPv6, SocketAddress } from 'node:net';
-import { stringify } from 'yaml';
-import type { ServeOptions } from '../serve/flags.ts';
-import { duration } from '../flags/value-types.ts';
+import { posix } from 'node:path';
 import { formatHostPort } from '../../http/address.ts';
-import { sidecarContainer, type ContainerSettings } from './container.ts';
-import { ENDPOINT_ANNOTATION, type Apiserver } from './manifest.ts';
-import { isNodeAddress, sidecarFlags } from './sidecar-flags.ts';
+import { errorMessage } from '../../runtime/log.ts';
+import { duration } from '../flags/value-types.ts';
+import { ENDPOINT_ANNOTATION, PATCH_BIND_FLAG, type Apiserver } from '../manifest/apiserver.ts';
+import {
+  certificateFiles,
+  kubernetesYaml,
+  LAST_REQUEST_SECONDS,
+  mountable,
+  SIDECAR_LABEL,
+  sidecarContainer,
+  type ContainerSettings,
+  type Mount,
+} from '../manifest/container.ts';
+import { drainSeconds, isNodeAddress, sidecarFlags } from '../manifest/sidecar-flags.ts';
+import type { ServeOptions } from '../serve/flags.ts';
 
 /** kubeadm takes the target and the patch type from the name. The underscore sorts it after numbered patches. */
 export const PATCH_FILE = 'kube-apiserver_uvip+json.yaml';
 
-/** On IPv6 nodes too, as kubeadm does for the scheduler and the controller manager. */
-const LOOPBACK = '127.0.0.1';
+const KUBECONFIG = '/etc/kubernetes/uvip/uvip.conf';
 const APISERVER = '/spec/containers/0';
-/** The apiserver's limit for a request, and a little more. */
-const LAST_REQUEST_SECONDS = 65;
 
 export interface PatchSettings extends ContainerSettings {
   /** These three replace the apiserver's own. */
@@ -40,63 +47,99 @@ interface Operation {
 
 const add = (path: string, value: unknown): Operation => ({ op: 'add', path, value });
 const pointerTo = (key: string) => key.replaceAll('~', '~0').replaceAll('/', '~1');
+/** kubeadm writes an IPv6 address in its shortest form. */
+const shortest = (address: string) =>
+  isIPv6(address) ? new SocketAddress({ address, family: 'ipv6' }).address : address;
 
 export function kubeadmPatch(apiserver: Apiserver, settings: PatchSettings): string {
-  const flags = sidecarFlags(apiserver, placement(apiserver, settings), settings.serveArgs);
-  const { container, volumes } = sidecarContainer(apiserver, flags, settings);
-  const endpoint = expectedEndpoint(apiserver, settings, flags.options);
+  const { advertiseAddress, bindAddress } = addresses(apiserver, settings);
+  const own = [
+    `--kubeconfig=${KUBECONFIG}`,
+    `--bind-address=${bindAddress}`,
+    `--advertise-address=${advertiseAddress}`,
+    `--secure-port=${settings.securePort ?? apiserver.flags.get('secure-port')?.at(-1) ?? 6443}`,
+    `--admin-address=${settings.adminAddress}`,
+  ];
+  const flags = sidecarFlags(apiserver, own, settings.serveArgs);
+  const { options } = flags;
+  // The apiserver takes loopback on the same port, which rules out the wildcard too.
+  if (!isNodeAddress(bindAddress)) throw new Error(`--bind-address ${bindAddress} is a loopback or wildcard address`);
+  const { container, volumes } = sidecarContainer(apiserver, flags, settings, [kubeconfigMount(options)]);
+  container.ports = [{ name: 'uvip-admin', containerPort: options['admin-address'].port, protocol: 'TCP' }];
+  const endpoint = expectedEndpoint(apiserver, settings, advertiseAddress, options['secure-port']);
+  const { delaySeconds, graceSeconds } = orderlyStop(apiserver, options);
+  // The last occurrence of a flag wins, so these override extraArgs too. `args` come after `command`.
+  const list = ['bind-address', 'shutdown-delay-duration'].some((name) => apiserver.argsFlags.has(name))
+    ? 'args'
+    : 'command';
 
   const operations: Operation[] = [
     // Another node's patch would leave this one with nothing on its address. These make kubeadm refuse it.
     { op: 'test', path: `/metadata/annotations/${pointerTo(ENDPOINT_ANNOTATION)}`, value: endpoint },
     { op: 'test', path: `${APISERVER}/name`, value: 'kube-apiserver' },
-    // The last occurrence of a flag wins, so this also overrides one from extraArgs.
-    add(`${APISERVER}/command/-`, `--bind-address=${LOOPBACK}`),
+    add(`${APISERVER}/${list}/-`, PATCH_BIND_FLAG),
+    add(`${APISERVER}/${list}/-`, `--shutdown-delay-duration=${delaySeconds}s`),
     // Otherwise the kubelet would kill a healthy apiserver for its sidecar's faults.
-    ...['startup', 'liveness', 'readiness'].map((probe) => add(`${APISERVER}/${probe}Probe/httpGet/host`, LOOPBACK)),
-    ...orderlyStop(apiserver, flags.options),
+    ...apiserver.probes.map((probe) => add(`${APISERVER}/${probe}/host`, '127.0.0.1')),
+    add('/spec/terminationGracePeriodSeconds', graceSeconds),
     add('/spec/containers/-', container),
     ...volumes.map((volume) => add('/spec/volumes/-', volume)),
-    add(`/metadata/labels/${pointerTo('uvip.io/sidecar')}`, 'true'),
+    add(`/metadata/labels/${pointerTo(SIDECAR_LABEL)}`, 'true'),
     add(`/metadata/annotations/${pointerTo('kubectl.kubernetes.io/default-container')}`, 'kube-apiserver'),
   ];
   const heading = `# Adds uvip to the kube-apiserver at ${endpoint}. kubeadm needs the file name ${PATCH_FILE}.`;
-  // kubeadm reads YAML 1.1, where more words than in 1.2 are numbers or booleans unless they are quoted.
-  return `${heading}\n${stringify(operations, { version: '1.1', lineWidth: 0, aliasDuplicateObjects: false })}`;
+  return `${heading}\n${kubernetesYaml(operations)}`;
 }
 
-function placement({ flags }: Apiserver, settings: PatchSettings) {
-  const advertiseAddress = settings.advertiseAddress ?? flags.get('advertise-address')?.at(-1);
-  if (advertiseAddress === undefined) throw new Error('the manifest has no --advertise-address: give one');
-  // With --advertise-address the manifest may be another node's, and then so is the address that it binds.
-  const boundBefore = settings.advertiseAddress ? undefined : flags.get('bind-address')?.findLast(isNodeAddress);
-  return {
-    advertiseAddress,
-    bindAddress: settings.bindAddress ?? boundBefore ?? advertiseAddress,
-    securePort: String(settings.securePort ?? flags.get('secure-port')?.at(-1) ?? 6443),
-    adminAddress: settings.adminAddress,
-  };
+function addresses({ flags, endpoint }: Apiserver, settings: PatchSettings) {
+  // The manifest may then be another node's, and so may every address in it.
+  if (settings.advertiseAddress !== undefined) {
+    const { advertiseAddress } = settings;
+    return { advertiseAddress, bindAddress: settings.bindAddress ?? advertiseAddress };
+  }
+  const advertised = flags.get('advertise-address')?.at(-1);
+  const own = endpoint?.host ?? advertised;
+  if (own === undefined) throw new Error('the manifest has no --advertise-address: give one');
+  const boundBefore = flags.get('bind-address')?.slice(-1).find(isNodeAddress);
+  const bindAddress = settings.bindAddress ?? boundBefore;
+  // The `kubernetes` Service sends its clients to the advertised address, and the node's components use its own.
+  if (bindAddress === undefined && advertised !== undefined && shortest(advertised) !== shortest(own)) {
+    throw new Error(
+      `the apiserver advertises ${advertised}, but the node's own address is ${own}, and the patch listens on only one. ` +
+        `Use 'uvip manifest', which listens on all. If ${advertised} is forwarded to ${own}, give --bind-address=${own}`,
+    );
+  }
+  // Peers must reach this very node, which a virtual IP doesn't promise.
+  return { advertiseAddress: own, bindAddress: bindAddress ?? own };
 }
 
-function expectedEndpoint(apiserver: Apiserver, settings: PatchSettings, options: ServeOptions): string {
-  const overridden = settings.advertiseAddress !== undefined || settings.securePort !== undefined;
-  if (apiserver.endpoint !== undefined && !overridden) return apiserver.endpoint;
-  const address = options['advertise-address'] ?? options['bind-address'];
-  // kubeadm writes an IPv6 address in its shortest form.
-  const host = isIPv6(address) ? new SocketAddress({ address, family: 'ipv6' }).address : address;
-  return formatHostPort({ host, port: options['secure-port'] });
+function expectedEndpoint({ endpoint }: Apiserver, settings: PatchSettings, address: string, port: number): string {
+  return formatHostPort({ host: shortest(address), port: settings.securePort ?? endpoint?.port ?? port });
 }
 
-/** The kubelet signals both containers at once, but uvip needs its apiserver until it has ended the last watch. */
-function orderlyStop({ flags }: Apiserver, options: ServeOptions): Operation[] {
-  const sidecarMs = options['shutdown-delay-duration'] + options['shutdown-watch-termination-grace-period'];
-  const apiserverMs = ['shutdown-delay-duration', 'shutdown-watch-termination-grace-period']
-    .map((name) => duration.parse(flags.get(name)?.at(-1) ?? '0'))
-    .reduce((sum, ms) => sum + ms);
-  // Before 1.33, a sleep of 0 s makes the pod invalid.
-  const seconds = Math.max(1, Math.ceil(sidecarMs / 1000));
-  return [
-    add(`${APISERVER}/lifecycle`, { preStop: { sleep: { seconds } } }),
-    add('/spec/terminationGracePeriodSeconds', seconds + Math.ceil(apiserverMs / 1000) + LAST_REQUEST_SECONDS),
-  ];
+/** The kubeconfig has a folder of its own, so that it can be replaced by a rename. */
+function kubeconfigMount(options: ServeOptions): Mount {
+  const folder = posix.dirname(mountable(options.kubeconfig ?? KUBECONFIG));
+  const shared = certificateFiles(options).find((path) => !posix.relative(folder, path).startsWith('../'));
+  if (shared !== undefined) throw new Error(`--kubeconfig needs a folder of its own, but ${folder} holds ${shared}`);
+  return { name: 'uvip-kubeconfig', mountPath: folder, hostPath: { path: folder, type: 'Directory' } };
+}
+
+/**
+ * The kubelet signals both containers at once. The apiserver must get its SIGTERM then, because that is when it leaves
+ * the `kubernetes` Service, and uvip's port is about to close. So it is its shutdown delay, and no preStop hook, that
+ * keeps it serving until uvip has ended the last watch.
+ */
+function orderlyStop(apiserver: Apiserver, options: ServeOptions) {
+  const delaySeconds = Math.max(drainSeconds(options), secondsOf(apiserver, 'shutdown-delay-duration'));
+  const watchSeconds = secondsOf(apiserver, 'shutdown-watch-termination-grace-period');
+  return { delaySeconds, graceSeconds: delaySeconds + watchSeconds + LAST_REQUEST_SECONDS };
+}
+
+function secondsOf({ flags }: Apiserver, name: string): number {
+  try {
+    return Math.ceil(duration.parse(flags.get(name)?.at(-1) ?? '0') / 1000);
+  } catch (error) {
+    throw new Error(`the apiserver's --${name}: ${errorMessage(error)}`, { cause: error });
+  }
 }

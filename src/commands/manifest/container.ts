@@ -1,25 +1,37 @@
-/** The sidecar's container in the apiserver's static pod, and the volumes that it needs. */
+/** uvip's container on a control-plane node, in the apiserver's pod or in its own, and the volumes that it needs. */
 import { posix } from 'node:path';
-import type { V1Container, V1Volume } from '@kubernetes/client-node';
-import type { ServeOptions } from '../serve/flags.ts';
+import type { V1Container, V1HostPathVolumeSource, V1Volume } from '@kubernetes/client-node';
+import { stringify } from 'yaml';
 import { isWildcard } from '../../http/address.ts';
-import type { Apiserver } from './manifest.ts';
+import type { ServeOptions } from '../serve/flags.ts';
+import type { Apiserver } from './apiserver.ts';
 import type { SidecarFlags } from './sidecar-flags.ts';
 
 /** There are no limits: throttling or killing the sidecar would do the same to every request of the node. */
 export const DEFAULT_REQUESTS = { cpu: '250m', memory: '256Mi' };
+/** The apiserver's limit for a request, and a little more. */
+export const LAST_REQUEST_SECONDS = 65;
+/** The chart's PodMonitor selects by it. */
+export const SIDECAR_LABEL = 'uvip.io/sidecar';
 
 export interface ContainerSettings {
   readonly image: string;
   readonly requests: typeof DEFAULT_REQUESTS;
 }
 
+export interface Mount {
+  readonly name: string;
+  readonly mountPath: string;
+  readonly hostPath: V1HostPathVolumeSource;
+}
+
 export function sidecarContainer(
   apiserver: Apiserver,
   { args, options }: SidecarFlags,
   { image, requests }: ContainerSettings,
+  otherMounts: readonly Mount[],
 ): { container: V1Container; volumes: V1Volume[] } {
-  const mounts = neededMounts(apiserver, options);
+  const mounts = [...otherMounts, ...certificateMounts(apiserver, options)];
   const admin = options['admin-address'];
   const container: V1Container = {
     name: 'uvip',
@@ -27,7 +39,6 @@ export function sidecarContainer(
     // A control plane must be able to start while the registry is down.
     imagePullPolicy: 'IfNotPresent',
     args: ['serve', ...args],
-    ports: [{ name: 'uvip-admin', containerPort: admin.port, protocol: 'TCP' }],
     resources: { requests },
     // /livez depends on nothing outside the process. /readyz depends on RBAC and etcd, so no probe asks it: a sidecar
     // that isn't ready still carries traffic, and tools that wait for this pod would wait for ever on a new cluster.
@@ -39,7 +50,8 @@ export function sidecarContainer(
       failureThreshold: 8,
     },
     securityContext: {
-      // kubeadm's keys have mode 0600. Without capabilities, even root is just their owner.
+      // kubeadm's keys have mode 0600. Without capabilities, even root is just their owner. Linux also lets only
+      // processes of one user share a port.
       runAsUser: apiserver.user,
       allowPrivilegeEscalation: false,
       readOnlyRootFilesystem: true,
@@ -54,11 +66,18 @@ export function sidecarContainer(
 
 /**
  * Certificates are mounted one by one, because their folder also holds the CA's and the service accounts' keys. Such a
- * mount follows `kubeadm certs renew`, which writes in place. The kubeconfig has a folder of its own, so that it can be
- * replaced by a rename.
+ * mount follows `kubeadm certs renew`, which writes in place.
  */
-function neededMounts(apiserver: Apiserver, options: ServeOptions) {
-  const files = new Set([
+function certificateMounts(apiserver: Apiserver, options: ServeOptions): Mount[] {
+  return certificateFiles(options).map((path, index) => ({
+    name: `uvip-pki-${index}`,
+    mountPath: path,
+    hostPath: { path: apiserver.hostPathOf(path), type: 'File' },
+  }));
+}
+
+export function certificateFiles(options: ServeOptions): string[] {
+  const files = [
     options['tls-cert-file'],
     options['tls-private-key-file'],
     ...options['tls-sni-cert-key'].flatMap(({ certFile, keyFile }) => [certFile, keyFile]),
@@ -66,20 +85,16 @@ function neededMounts(apiserver: Apiserver, options: ServeOptions) {
     options['requestheader-client-ca-file'],
     options['proxy-client-cert-file'],
     options['proxy-client-key-file'],
-  ]);
-  const relative = [options.kubeconfig, ...files].find((path) => !posix.isAbsolute(path));
-  if (relative !== undefined) throw new Error(`${relative} must be an absolute path, so that it can be mounted`);
-
-  const folder = posix.dirname(options.kubeconfig);
-  const shared = [...files].find((path) => !posix.relative(folder, path).startsWith('../'));
-  if (shared !== undefined) throw new Error(`--kubeconfig needs a folder of its own, but ${folder} holds ${shared}`);
-
-  return [
-    { name: 'uvip-kubeconfig', mountPath: folder, hostPath: { path: folder, type: 'Directory' } },
-    ...[...files].map((path, index) => ({
-      name: `uvip-pki-${index}`,
-      mountPath: path,
-      hostPath: { path: apiserver.hostPathOf(path), type: 'File' },
-    })),
   ];
+  return [...new Set(files.map(mountable))];
+}
+
+export function mountable(path: string): string {
+  if (!posix.isAbsolute(path)) throw new Error(`${path} must be an absolute path, so that it can be mounted`);
+  return posix.normalize(path);
+}
+
+/** Kubernetes reads YAML 1.1, where more words than in 1.2 are numbers or booleans unless they are quoted. */
+export function kubernetesYaml(value: unknown): string {
+  return stringify(value, { version: '1.1', lineWidth: 0, aliasDuplicateObjects: false });
 }

@@ -1,0 +1,142 @@
+/** What uvip needs to know about a node's kube-apiserver, read from its static pod manifest. */
+import { isIP } from 'node:net';
+import { posix } from 'node:path';
+import type { V1Container, V1Pod } from '@kubernetes/client-node';
+import { parseHostPort, type HostPort } from '../../http/address.ts';
+import { yamlDocuments } from '../../runtime/yaml.ts';
+
+/** kubeadm records the node's own API endpoint here, and reads it back at every upgrade. */
+export const ENDPOINT_ANNOTATION = 'kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint';
+export const KUBEADM_MANIFEST = '/etc/kubernetes/manifests/kube-apiserver.yaml';
+export const PROBES = ['startupProbe', 'livenessProbe', 'readinessProbe'] as const;
+
+/** The first flag that `uvip kubeadm-patch` appends. It is IPv4 on IPv6 nodes too, as is kubeadm's for the scheduler. */
+export const PATCH_BIND_FLAG = '--bind-address=127.0.0.1';
+
+/** Every value of each flag, in order. */
+export type FlagValues = ReadonlyMap<string, readonly string[]>;
+
+export interface Apiserver {
+  /** Those of `command` and `args` together, without what uvip's patch added. */
+  readonly flags: FlagValues;
+  /** Those of `args` alone. They come last, so they win over anything that kubeadm puts in `command`. */
+  readonly argsFlags: FlagValues;
+  /** The value of ENDPOINT_ANNOTATION. */
+  readonly endpoint: HostPort | undefined;
+  /** The probes that dial it, as paths below its container, such as `livenessProbe/httpGet`. */
+  readonly probes: readonly string[];
+  /** The owner of its private keys. */
+  readonly user: number;
+  /** Where the node keeps a file that the apiserver sees at `path`. */
+  readonly hostPathOf: (path: string) => string;
+}
+
+const PKI = '/etc/kubernetes/pki';
+
+/** The apiserver that kubeadm sets up unless it is told otherwise. */
+export const STOCK_APISERVER: Apiserver = {
+  flags: readFlags([
+    '--secure-port=6443',
+    `--tls-cert-file=${PKI}/apiserver.crt`,
+    `--tls-private-key-file=${PKI}/apiserver.key`,
+    `--client-ca-file=${PKI}/ca.crt`,
+    `--requestheader-client-ca-file=${PKI}/front-proxy-ca.crt`,
+    '--requestheader-allowed-names=front-proxy-client',
+    '--requestheader-username-headers=X-Remote-User',
+    '--requestheader-group-headers=X-Remote-Group',
+    '--requestheader-extra-headers-prefix=X-Remote-Extra-',
+    `--proxy-client-cert-file=${PKI}/front-proxy-client.crt`,
+    `--proxy-client-key-file=${PKI}/front-proxy-client.key`,
+  ]),
+  argsFlags: new Map(),
+  endpoint: undefined,
+  probes: PROBES.map((probe) => `${probe}/httpGet`),
+  user: 0,
+  hostPathOf: (path) => path,
+};
+
+/** Takes the file from the node, or its mirror pod from `kubectl get -o yaml`, with or without uvip installed. */
+export function readManifest(text: string): Apiserver {
+  const [pod, ...others] = [...yamlDocuments(text, 'it')] as V1Pod[];
+  if (others.length > 0) throw new Error(`expected one Pod, but found ${others.length + 1} YAML documents`);
+  if (pod?.kind !== 'Pod') throw new Error(`expected a Pod, but found ${describe(pod)}`);
+  const container = pod.spec?.containers?.[0];
+  if (container?.name !== 'kube-apiserver') throw new Error('expected a Pod whose first container is kube-apiserver');
+  if (pod.spec?.hostNetwork === false) throw new Error("the apiserver is not on the node's network (hostNetwork)");
+
+  const patched = pod.spec?.containers.some(({ name }) => name === 'uvip');
+  const words = (field: 'command' | 'args') => (patched ? withoutPatch : Array.from<string>)(wordsOf(container, field));
+  const [command, args] = [words('command'), words('args')];
+  if ([...command, ...args].some((word) => /^[^-].*kube-apiserver\s/s.test(word))) {
+    throw new Error('the apiserver is started by a shell, which hides its flags: list them one by one in its command');
+  }
+  return {
+    flags: readFlags([...command, ...args]),
+    argsFlags: readFlags(args),
+    endpoint: readEndpoint(pod),
+    probes: PROBES.flatMap((probe) =>
+      (['httpGet', 'tcpSocket'] as const).filter((kind) => container[probe]?.[kind]).map((kind) => `${probe}/${kind}`),
+    ),
+    // With RootlessControlPlane, kubeadm gives the keys to the user that it runs the pod as.
+    user: container.securityContext?.runAsUser ?? pod.spec?.securityContext?.runAsUser ?? 0,
+    hostPathOf: (path) => hostPathOf(pod, container, path),
+  };
+}
+
+/** The node's own API address. `--advertise-address` comes second, since extraArgs may set it to a virtual IP. */
+export function readNodeAddress(text: string): string {
+  const { endpoint, flags } = readManifest(text);
+  const address = endpoint?.host ?? flags.get('advertise-address')?.at(-1) ?? '';
+  if (!isIP(address)) throw new Error(`found no IP address in ${ENDPOINT_ANNOTATION} or --advertise-address`);
+  return address;
+}
+
+function describe(document: V1Pod | undefined): string {
+  if (document === undefined) return 'nothing';
+  return document.kind === undefined ? 'no kind' : `the kind ${JSON.stringify(document.kind)}`;
+}
+
+function wordsOf(container: V1Container, field: 'command' | 'args'): string[] {
+  const words: unknown = container[field] ?? [];
+  if (Array.isArray(words) && words.every((word) => typeof word !== 'object')) return words.map(String);
+  throw new Error(`the apiserver's ${field} must be a list of strings`);
+}
+
+/** Otherwise the delay that the patch gives the apiserver would be copied to uvip, and grow with each new patch. */
+function withoutPatch(words: string[]): string[] {
+  const index = words.lastIndexOf(PATCH_BIND_FLAG);
+  if (index < 0) return words;
+  return words.toSpliced(index, words[index + 1]?.startsWith('--shutdown-delay-duration=') ? 2 : 1);
+}
+
+function readFlags(words: readonly string[]): FlagValues {
+  const flags = new Map<string, string[]>();
+  for (const [index, word] of words.entries()) {
+    const [, spelling, inline] = /^--([^=]+)(?:=(.*))?$/s.exec(word) ?? [];
+    if (spelling === undefined) continue;
+    // Kubernetes takes underscores for dashes, and a value as the next word.
+    const name = spelling.replaceAll('_', '-');
+    flags.set(name, [...(flags.get(name) ?? []), inline ?? words[index + 1] ?? '']);
+  }
+  return flags;
+}
+
+function readEndpoint(pod: V1Pod): HostPort | undefined {
+  const text = pod.metadata?.annotations?.[ENDPOINT_ANNOTATION];
+  try {
+    return text === undefined ? undefined : parseHostPort(text);
+  } catch (error) {
+    throw new Error(`the annotation ${ENDPOINT_ANNOTATION} is not ADDRESS:PORT`, { cause: error });
+  }
+}
+
+function hostPathOf(pod: V1Pod, container: V1Container, path: string): string {
+  const below = (mountPath: string) => posix.relative(mountPath, path);
+  const mount = container.volumeMounts
+    ?.filter(({ mountPath }) => below(mountPath).split('/')[0] !== '..')
+    .toSorted((a, b) => b.mountPath.length - a.mountPath.length)[0];
+  const source = pod.spec?.volumes?.find(({ name }) => name === mount?.name)?.hostPath?.path;
+  if (!mount || source === undefined) throw new Error(`${path} is in none of the apiserver's hostPath volumes`);
+  if (mount.subPathExpr) throw new Error(`${path} is mounted with a subPathExpr, which only the kubelet can expand`);
+  return posix.join(source, mount.subPath ?? '', below(mount.mountPath));
+}
