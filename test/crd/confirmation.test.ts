@@ -15,8 +15,8 @@ async function setUp(t) {
     );
     while (answer.pending) await cluster.advance(100);
     if (answer.error) throw answer.error;
-    return parseConfirmation(answer.value.headers)?.servers.map(({ id: _, ...server }) =>
-      Object.values(server).join(' ').trim(),
+    return parseConfirmation(answer.value.headers)?.servers.map(({ hostname, state, reason }) =>
+      [hostname, state, reason].join(' ').trim(),
     );
   }
   return { ...cluster, confirm };
