@@ -7,7 +7,8 @@ import type { HeaderRules } from './header-rules.ts';
 export class FrontProxyRejected extends Error {}
 
 export interface FrontProxyReview {
-  readonly takesUid: boolean;
+  /** Undefined if the review itself failed: nothing else shows it. */
+  readonly takesUid: boolean | undefined;
 }
 
 const USER = 'system:uvip:identity-check';
@@ -34,7 +35,7 @@ export async function reviewFrontProxy(
     });
   } catch (error) {
     if (hasStatus(error, 401)) throw new FrontProxyRejected(`the front-proxy pair got 401: ${ADVICE}`);
-    if (await provenByAuthorization(client, headers, send.group, signal)) return { takesUid: false };
+    if (await provenByAuthorization(client, headers, send.group, signal)) return { takesUid: undefined };
     throw error;
   }
   const { username, groups = [], uid } = review.status?.userInfo ?? {};

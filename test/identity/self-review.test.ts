@@ -14,7 +14,7 @@ function check(...answers: { status: number; body?: string }[]) {
 }
 
 t.test('without a review, the proof needs the user in a refusal and a group that lifts it', async (t) => {
-  t.same(await check(CHECKER, { status: 200 }), { takesUid: false });
+  t.strictSame(await check(CHECKER, { status: 200 }), { takesUid: undefined });
   await t.rejects(check(CHECKER, CHECKER), { message: 'webhook' }, 'the group made no difference');
   await t.rejects(check({ status: 200 }), { message: 'webhook' }, 'it may have run as a powerful proxy');
   for (const answer of [forbidden('front-proxy-client'), { status: 401 }]) {

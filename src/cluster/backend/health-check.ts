@@ -109,6 +109,9 @@ export class HealthCheck {
     this.#timeouts = 0;
     this.#lastProbeFailed = false;
     this.unauthorized = answer.unauthorized;
+    // Taking a busy server out of use would only move its load to the others.
+    const isSameProcess = this.#options.local || (answer.instance ?? this.instance) === this.instance;
+    if (answer.throttled && this.state === 'ready' && isSameProcess) return;
     if (answer.state !== 'down') {
       if (this.#options.local) this.#log.credentials(answer.unauthorized);
       else this.#observeInstance(answer.instance);

@@ -15,6 +15,8 @@ export type ReadyzAnswer = Readiness & {
   readonly instance: string | undefined;
   /** uvip's own credentials got 401, so it asked again without them. */
   readonly unauthorized: boolean;
+  /** It got 429, which says that the server runs, and nothing of whether it is ready. */
+  readonly throttled: boolean;
 };
 
 /** Asks `/readyz` of a peer's sidecar, or with no `peerId` of the local apiserver. Rejects if nothing answers. */
@@ -28,7 +30,8 @@ export async function probeReadyz(
   // Health must not depend on uvip's own credentials being good.
   const unauthorized = reply.status === 401;
   if (unauthorized) reply = await clients.anonymous.send(request);
-  return { ...judge(reply, peerId !== undefined), unauthorized, instance: firstHeader(reply.headers, SIDECAR_HEADER) };
+  const instance = firstHeader(reply.headers, SIDECAR_HEADER);
+  return { ...judge(reply, peerId !== undefined), unauthorized, instance, throttled: reply.status === 429 };
 }
 
 function judge({ status, headers, body }: Reply, isPeer: boolean): Readiness {
