@@ -74,6 +74,7 @@ export class Cluster {
     this.#peers = new PeerTracker({
       memoryMs,
       log,
+      storedKeysOf: (id) => this.#storageVersions.storedKeysOf(id),
       startBackend: (peer, address, signal) => {
         const backend = this.#createBackend(peer, address);
         backend.run(signal).catch(this.#peerCrash.reject);
@@ -230,7 +231,7 @@ export class Cluster {
       local,
       peers: peers?.servers ?? [],
       sharedKeys: discovery.result?.sharedKeys,
-      storedKeysOf: (id: string) => this.#storageVersions.storedKeysOf(id),
+      storedKeysOf: (id: string) => this.#peers.storedKeysOf(id),
     };
     return buildView(facts, before);
   }

@@ -6,18 +6,19 @@ const MEMORY_S = 600;
 const [OLD, NEW] = [catalog(33), catalog(34)];
 
 /** One peer, `b`, on a clock that the test moves. Each of its processes renews its Lease every 10 s while it runs. */
-function world({ sidecar = true } = {}) {
+function world({ sidecar = true, identity = {} as any, memoryS = MEMORY_S } = {}) {
   const { log, lines } = recordingLog();
   const backends: any[] = [];
   const peers = new PeerTracker({
-    memoryMs: MEMORY_S * 1000,
+    memoryMs: memoryS * 1000,
+    storedKeysOf: () => b.storedKeys,
     log,
     startBackend(_id, address, signal) {
       const backend = {
         address,
         signal,
         healthy: false,
-        health: { state: 'down', probeNow() {} },
+        health: { state: undefined, probeNow() {} },
         frontProxy: {},
         discovery: {},
       };
@@ -27,7 +28,8 @@ function world({ sidecar = true } = {}) {
   });
   const record = { id: 'b', hostname: 'b', address: { host: 'b', port: 1 }, catalog: OLD, renewTime: '' };
   const b = {
-    identity: { id: 'b', hostname: 'b', holder: 'first', renewTime: '' } as any,
+    identity: identity && { id: 'b', hostname: 'b', holder: 'first', renewTime: '', ...identity },
+    storedKeys: undefined as any,
     record: (sidecar ? record : undefined) as any,
     runs: { apiserver: true, sidecar },
     current: true,
@@ -38,7 +40,8 @@ function world({ sidecar = true } = {}) {
     const byId = (lease) => new Map(lease ? [['b', { ...lease }]] : []);
     const leases = { identities: byId(b.identity), records: byId(b.record), current: b.current };
     const { servers, anySyncing, departed } = peers.update(leases, now * 1000);
-    return { ...servers[0], known: servers.length > 0, syncing: anySyncing, departed: departed.length > 0 };
+    const storedKeys = [...(peers.storedKeysOf('b') ?? [])];
+    return { ...servers[0], storedKeys, known: servers.length > 0, syncing: anySyncing, departed: departed.length > 0 };
   }
 
   function after(seconds) {
@@ -70,8 +73,8 @@ function world({ sidecar = true } = {}) {
   return { b, lines, backends, look, after, contact, kill, first: look() };
 }
 
-function healthyWorld() {
-  const made = world();
+function healthyWorld(options?) {
+  const made = world(options);
   made.contact(OLD);
   made.after(10);
   return made;
@@ -197,4 +200,63 @@ t.test('an apiserver whose sidecar is removed keeps its resources until it resta
   const restarted = after(1);
   t.strictSame([restarted.catalog, restarted.syncing, restarted.departed], [undefined, true, false]);
   t.has(after(30), { syncing: false, departed: true });
+});
+
+const renewed = (secondsAgo) => ({ renewTime: new Date(Date.now() - secondsAgo * 1000).toISOString() });
+
+t.test('a peer that has long been dead is down as soon as it has been tried', async (t) => {
+  const { b, first, kill, after } = world({ identity: renewed(3600) });
+  t.has(first, { running: true }, 'its clock may only be slow');
+  t.has(kill('apiserver', 'sidecar'), { running: false, known: true, syncing: false, catalog: OLD });
+  b.runs.apiserver = true;
+  t.has(after(10), { running: true }, 'a renewal counts, whatever time it has');
+  t.has(after(60), { running: true });
+});
+
+t.test('an old Lease alone, or a failed try alone, shows nothing', async (t) => {
+  t.has(world({ identity: renewed(3600) }).contact(OLD), { running: true, healthy: true });
+  for (const secondsAgo of [0, -3600]) {
+    const { kill, after } = world({ identity: renewed(secondsAgo) });
+    t.has(kill('apiserver', 'sidecar'), { running: true });
+    t.has(after(25), { running: false });
+  }
+});
+
+t.test('a peer that deletes its identity Lease as it stops is down at once, and is remembered', async (t) => {
+  const { b, look, kill, after, contact } = healthyWorld({ memoryS: 1 });
+  const { identity } = b;
+  b.identity = undefined;
+  t.has(look(), { running: true, healthy: true }, 'it serves on for its shutdown delay');
+  t.has(kill('apiserver', 'sidecar'), { running: false, known: true, catalog: OLD });
+  t.has(after(24), { known: true }, 'a short --peer-memory still outlasts a restart');
+  b.identity = { ...identity, holder: 'second' };
+  t.has(look(), { running: true, syncing: true, downSince: undefined });
+  t.has(contact(NEW), { healthy: true, syncing: false, catalog: NEW });
+});
+
+t.test('a peer that had no identity Lease at first sight has just started when it gets one', async (t) => {
+  const { b, first, look } = world({ identity: null });
+  t.has(first, { running: false, known: true, syncing: false, catalog: OLD });
+  b.identity = { id: 'b', hostname: 'b', holder: 'second', renewTime: '' };
+  t.has(look(), { running: true, syncing: true });
+});
+
+t.test("a stopped server's StorageVersion entries are remembered until it has settled without them", async (t) => {
+  const { b, after } = world({ sidecar: false });
+  b.storedKeys = new Set(['kept', 'removed']);
+  after(21);
+  const { identity } = b;
+  // The two watches are independent, so the first removal may show before the deletion of the Lease.
+  b.storedKeys = new Set(['kept']);
+  after(1);
+  b.runs.apiserver = false;
+  b.identity = b.storedKeys = undefined;
+  t.same(after(60).storedKeys, ['kept', 'removed']);
+
+  b.identity = { ...identity, holder: 'second' };
+  b.runs.apiserver = true;
+  b.storedKeys = new Set(['added']);
+  t.same(after(10).storedKeys, ['kept', 'removed', 'added']);
+  b.storedKeys = new Set(['added', 'kept']);
+  t.same(after(10).storedKeys, ['added', 'kept']);
 });

@@ -11,6 +11,8 @@ export const START_GRACE_MS = { withSidecar: 30_000, without: 15_000 };
 export interface BackendStatus {
   /** Its apiserver answers, ready or not. */
   readonly running: boolean;
+  /** It has been tried, and its apiserver doesn't answer. */
+  readonly down: boolean;
   readonly catalog: Catalog | undefined;
   /** `catalog` is of the process that is running now. */
   readonly synced: boolean;
@@ -19,7 +21,8 @@ export interface BackendStatus {
 }
 
 /**
- * Times are this process's own monotonic ones, taken when a change is seen, so no other clock needs to be right.
+ * Times are this process's own monotonic ones, taken when a change is seen, so no other clock needs to be right. The
+ * time in a Lease counts only at first sight, and only for a server that doesn't answer either.
  * A Lease that is deleted or garbled erases nothing: only time does.
  */
 export class Peer {
@@ -29,8 +32,17 @@ export class Peer {
   readonly memory: Memory;
   readonly #sidecarMemoryMs: number;
   readonly #liveness = new LeaseLiveness();
-  #backend: BackendStatus = { running: false, catalog: undefined, synced: false, syncing: false };
+  #backend: BackendStatus = { running: false, down: false, catalog: undefined, synced: false, syncing: false };
+  readonly #wallClock: () => number;
   #isFirstLook = true;
+  /** Its identity Lease has been deleted, as from 1.35 at a graceful stop. */
+  #released = false;
+  /** Its identity Lease was overdue when first seen, going by the time in it, and hasn't been renewed since. */
+  #overdue = false;
+  /** One of those two holds, and it doesn't answer. Either alone can be so for a server that runs. */
+  #foundStopped = false;
+  #renewedNow = false;
+  #storedKeys: ReadonlySet<string> | undefined;
   #wasDown = false;
   #sidecarSeenAt = -Infinity;
   #sidecarIsAwaited = false;
@@ -40,8 +52,9 @@ export class Peer {
   /** It has restarted after its sidecar was removed, so that sidecar's Lease may describe another release. */
   #outlivedRecord = false;
 
-  constructor(id: string, memoryMs: number | undefined, now: number, wallClock?: () => number) {
+  constructor(id: string, memoryMs: number | undefined, now: number, wallClock: () => number = Date.now) {
     this.id = id;
+    this.#wallClock = wallClock;
     this.memory = new Memory(memoryMs, now, wallClock);
     this.#sidecarMemoryMs = Math.max(memoryMs ?? DEFAULT_MEMORY_MS, RUNNING_MS);
   }
@@ -51,12 +64,18 @@ export class Peer {
   }
 
   /** True if this shows a restart. */
-  observeIdentity(identity: ApiserverIdentity, now: number): boolean {
+  observeIdentity(identity: ApiserverIdentity | undefined, now: number): boolean {
+    this.#released = !identity;
+    this.#renewedNow = false;
+    if (!identity) return false;
     const earlier = this.identity;
     const restarted = earlier !== undefined && earlier.holder !== identity.holder;
-    const cameBack = restarted || (earlier !== undefined && (this.#wasDown || !this.#liveness.mayBeRunning(now)));
+    const cameBack = restarted || this.#wasDown || (earlier !== undefined && !this.#liveness.mayBeRunning(now));
     this.identity = identity;
     if (!this.#liveness.observe(`${identity.holder} ${identity.renewTime}`, now)) return false;
+    this.#overdue = this.#isFirstLook && this.#wallClock() - Date.parse(identity.renewTime) >= RUNNING_MS;
+    this.#foundStopped = false;
+    this.#renewedNow = true;
     // At first sight, a sidecar's Lease already says what it serves.
     const isUnknown = !this.record?.catalog && !this.memory.notedAsDown;
     if (cameBack || (earlier ? this.#mayHaveStopped : isUnknown)) this.#started(now);
@@ -90,13 +109,33 @@ export class Peer {
       this.#sidecarSeenAt = now;
       this.memory.signOfLife(now);
     }
+    if (backend.down && (this.#released || this.#overdue) && !this.#foundStopped) {
+      this.#foundStopped = true;
+      this.#startedAt = -Infinity;
+    }
     this.#backend = backend;
+  }
+
+  /**
+   * The controller manager removes the StorageVersion entries of a server without an identity Lease, and a restart writes
+   * them one by one. So a key that has gone counts until a renewal shows that the server has settled without it.
+   */
+  observeStoredKeys(keys: ReadonlySet<string> | undefined, now: number): void {
+    const kept = this.#storedKeys;
+    if (!kept || (this.#renewedNow && !this.syncing(now))) this.#storedKeys = keys;
+    else if (keys && keys !== kept && !keys.isSubsetOf(kept)) this.#storedKeys = kept.union(keys);
+  }
+
+  /** What StorageVersion objects say that it serves. */
+  get storedKeys(): ReadonlySet<string> | undefined {
+    return this.#storedKeys;
   }
 
   /** Ends a round of observations, by deciding whether it is still remembered. */
   judge(circumstances: Omit<Circumstances, 'running'>, now: number): void {
     const running = this.running(now);
-    this.memory.judge({ ...circumstances, running }, now);
+    const shortestMs = this.mayBeRestarting(now) ? RUNNING_MS : 0;
+    this.memory.judge({ ...circumstances, running, shortestMs }, now);
     // Its sidecar may be down with it for days. Taking that for a removal would discard the catalog at its next start.
     this.#sidecarIsAwaited = this.memory.isFailedUpgrade && this.hasSidecar(now);
     if (this.#sidecarIsAwaited) this.#sidecarSeenAt = now;
@@ -119,7 +158,12 @@ export class Peer {
   }
 
   running(now: number): boolean {
-    return this.#backend.running || (this.#liveness.mayBeRunning(now) && !this.memory.notedAsDown);
+    return this.#backend.running || (this.#mayBeRenewing(now) && !this.#foundStopped);
+  }
+
+  /** It is known to be down sooner than its silence would show, and an ordinary restart must cause no 404 or warning. */
+  mayBeRestarting(now: number): boolean {
+    return this.#foundStopped && this.#released && this.#mayBeRenewing(now);
   }
 
   /** False once its sidecar has been gone so long that it must have been removed. */
@@ -130,6 +174,10 @@ export class Peer {
   /** It has just started, and may serve something that no catalog has yet. */
   syncing(now: number): boolean {
     return this.#backend.syncing || now - this.#startedAt < START_GRACE_MS[this.record ? 'withSidecar' : 'without'];
+  }
+
+  #mayBeRenewing(now: number): boolean {
+    return this.#liveness.mayBeRunning(now) && !this.memory.notedAsDown;
   }
 
   #started(now: number): void {

@@ -12,6 +12,8 @@ import type { Backend } from '../backend/backend.ts';
 interface Options {
   /** An explicit `--peer-memory`. */
   readonly memoryMs: number | undefined;
+  /** What StorageVersion objects say now that a server serves. */
+  readonly storedKeysOf?: (id: string) => ReadonlySet<string> | undefined;
   readonly wallClock?: () => number;
   readonly log: Logger;
   /** Makes and starts a backend, which runs until `signal` aborts. */
@@ -55,6 +57,10 @@ export class PeerTracker {
     return this.#backends.get(id)?.backend;
   }
 
+  storedKeysOf(id: string): ReadonlySet<string> | undefined {
+    return this.#peers.get(id)?.storedKeys;
+  }
+
   backends(): Backend[] {
     return [...this.#backends.values()].map(({ backend }) => backend);
   }
@@ -96,7 +102,7 @@ export class PeerTracker {
       const hasSidecar = peer.hasSidecar(now);
       this.#keepBackend(peer, hasSidecar ? peer.record?.address : undefined);
       // With no running server to compare with, every down one would pass for a failed upgrade.
-      if (newestRunning || !peer.memory.isFailedUpgrade) this.#logChange(peer, now);
+      if (!peer.memory.isFailedUpgrade || (newestRunning && !peer.mayBeRestarting(now))) this.#logChange(peer, now);
       const change = leaseChange(peer, records.has(id), now);
       if (change) lists.leaseChanges.push(change);
 
@@ -118,17 +124,19 @@ export class PeerTracker {
     // A starting apiserver renews its Lease before it is ready. A probe now finds it before it has served anything.
     if (identity && identity.renewTime !== peer.identity?.renewTime) backend?.health.probeNow();
     const changed = record !== undefined && peer.observeRecord(record, now);
-    const restarted = identity !== undefined && peer.observeIdentity(identity, now);
+    const restarted = peer.observeIdentity(identity, now);
     if (changed || restarted) backend?.restarted();
     peer.observeBackend(
       {
         running: backend?.health.running ?? false,
+        down: backend?.health.state === 'down',
         catalog: backend?.discovery.result?.catalog,
         synced: backend?.discovery.synced ?? false,
         syncing: backend?.health.state === 'ready' && backend.discovery.stale,
       },
       now,
     );
+    peer.observeStoredKeys(this.#options.storedKeysOf?.(peer.id), now);
   }
 
   #describe(peer: Peer, catalog: Catalog | undefined, now: number): ServerFacts {
