@@ -231,6 +231,7 @@ export class Cluster {
       local,
       peers: peers?.servers ?? [],
       sharedKeys: discovery.result?.sharedKeys,
+      registeredGroups: discovery.result?.registeredGroups,
       storedKeysOf: (id: string) => this.#peers.storedKeysOf(id),
     };
     return buildView(facts, before);

@@ -132,7 +132,12 @@ function createBasis(view: View): Basis {
     lastResort,
     catalog && [catalog.version, catalog.digest, [...catalog.openApi]],
   ]);
-  const inputs = JSON.stringify([view.complete, servers, [...union.sharedGroupVersions]]);
+  const inputs = JSON.stringify([
+    view.complete,
+    servers,
+    [...union.sharedGroupVersions],
+    [...(view.registeredGroups ?? [])],
+  ]);
   return { union, fingerprint: createHash('sha256').update(inputs).digest('hex') };
 }
 

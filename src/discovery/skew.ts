@@ -1,5 +1,4 @@
-import { groupName } from '../kube/api-discovery.ts';
-import { KUBERNETES_GROUPS } from '../routing/kubernetes-groups.ts';
+import { builtInGroups } from '../routing/kubernetes-groups.ts';
 import type { Catalog, View } from '../routing/view.ts';
 import { resourcesIn } from './merge/catalog-union.ts';
 import type { DiscoveryDocument } from './paths.ts';
@@ -13,11 +12,8 @@ export function isSkewed(document: DiscoveryDocument, view: View): boolean {
   const unsynced = view.servers.some(({ catalog, hasSidecar }) => hasSidecar && !catalog);
   if (!unsynced && allEqual(catalogs.map(({ digest }) => digest))) return false;
 
-  if (document.kind === 'group') {
-    // Even where the catalogs agree on this group, the version list comes from objects that every server rewrites.
-    const hasGroup = ({ groups }: Catalog) => groups.some((group) => groupName(group) === document.group);
-    return KUBERNETES_GROUPS.includes(document.group) || catalogs.some(hasGroup);
-  }
+  // Even where the catalogs agree on this group, the version list comes from objects that every server rewrites.
+  if (document.kind === 'group') return builtInGroups(view).has(document.group);
   if (document.kind === 'resources') {
     const served = catalogs.map((catalog) => resourceNames(catalog, document.group, document.version));
     return !allEqual(unsynced ? [...served, ''] : served);

@@ -1,8 +1,11 @@
-import { resourceKey } from '../kube/api-discovery.ts';
+import { groupName, resourceKey } from '../kube/api-discovery.ts';
 import type { RequestInfo } from '../kube/request-info.ts';
-import type { Server } from './view.ts';
+import type { Server, View } from './view.ts';
 
-/** Kubernetes' own groups up to 1.34, highest priority first. Catalogs add to these, and overrule this order. */
+/**
+ * Kubernetes' own groups up to 1.34, highest priority first. It needs no update for a release: the servers say what is
+ * built in, and in which order. This only breaks ties between their orders, and stands in for what can't be read.
+ */
 export const KUBERNETES_GROUPS: readonly string[] = [
   '',
   'apiregistration.k8s.io',
@@ -29,9 +32,13 @@ export const KUBERNETES_GROUPS: readonly string[] = [
   'storagemigration.k8s.io',
 ];
 
-export const KNOWN_BUILT_IN_GROUPS: ReadonlySet<string> = new Set(KUBERNETES_GROUPS);
+/** What some apiserver has built in, or had: a departed one leaves its groups in the others' lists. */
+export function builtInGroups({ servers, registeredGroups }: View): Set<string> {
+  const served = servers.flatMap(({ catalog }) => catalog?.groups.map(groupName) ?? []);
+  return new Set([...KUBERNETES_GROUPS, ...(registeredGroups ?? []), ...served]);
+}
 
 /** False for anything that may be a custom resource on this server, even before the server has been read. */
 export function isBuiltIn({ group, version, resource }: RequestInfo, { catalog }: Server): boolean {
-  return catalog ? catalog.keys.has(resourceKey(group, version, resource)) : KNOWN_BUILT_IN_GROUPS.has(group);
+  return catalog ? catalog.keys.has(resourceKey(group, version, resource)) : KUBERNETES_GROUPS.includes(group);
 }

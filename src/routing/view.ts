@@ -68,4 +68,6 @@ export interface View {
   readonly servers: readonly Server[];
   /** The resources of CRDs and aggregated APIs, as the local apiserver last listed them, by `resourceKey`. */
   readonly sharedKeys: ReadonlySet<string>;
+  /** The groups that APIServices show to be built in, whether or not a server still has them. */
+  readonly registeredGroups?: ReadonlySet<string> | undefined;
 }

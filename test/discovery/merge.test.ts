@@ -124,6 +124,21 @@ t.test('versions that nobody serves are dropped, once that is certain', async (t
   t.strictSame(await shown(clientOf(viewOf([a, b], { complete: false }), a, upstream)), [all, all]);
 });
 
+t.test('so is a group of a later release, which only its APIService shows to be built in', async (t) => {
+  const upstream = apiserver('a', { ...OLD, 'lifecycle.k8s.io/v1alpha1': [], 'metrics.k8s.io/v1beta1': [] });
+  const get = clientOf(viewOf([a, b], { registeredGroups: new Set(['lifecycle.k8s.io']) }), a, upstream);
+  const lists = [
+    Object.keys(apisIn((await get('/apis', aggregated)).json)),
+    versionsIn((await get('/apis')).json.groups),
+  ];
+  for (const list of lists)
+    t.strictSame(
+      list.filter((api) => /lifecycle|metrics/.test(api)),
+      ['metrics.k8s.io/v1beta1'],
+    );
+  t.equal((await get('/apis/lifecycle.k8s.io')).status, 404);
+});
+
 t.test('a CRD inside a built-in group is no leftover', async (t) => {
   const upstream = apiserver('a', { ...OLD, 'storage.k8s.io/v1alpha9': ['widgets'] });
   t.ok('storage.k8s.io/v1alpha9' in apisIn((await clientOf(view, a, upstream)('/apis', aggregated)).json));

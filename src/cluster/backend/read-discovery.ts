@@ -11,6 +11,7 @@ export interface DiscoveryResult {
   readonly catalog: Catalog;
   /** The resources of CRDs and aggregated APIs. */
   readonly sharedKeys: ReadonlySet<string>;
+  readonly registeredGroups: ReadonlySet<string>;
   /** `/version` and the ETag of `/apis`. While both stay the same, nothing else needs reading again. */
   readonly validators: { readonly version: string; readonly apis: string | undefined };
 }
@@ -41,7 +42,7 @@ export async function readDiscovery(
   const core = await readGroups(client, '/api', undefined, signal);
   const index = await readOpenApiIndex(client, signal);
   const all = [...(core?.groups ?? []), ...apis.groups];
-  const { builtIn, shared, certain } = await separateBuiltIns(all, index, client, signal);
+  const { builtIn, shared, registeredGroups, certain } = await separateBuiltIns(all, index, client, signal);
   if (!builtIn.some((group) => groupName(group) === ''))
     throw new Error('discovery is garbled: it lacks the core group');
 
@@ -55,14 +56,17 @@ export async function readDiscovery(
   });
   // The index is filled in the background after a start, and that doesn't change the ETag of discovery.
   const final = certain && (index?.has('api/v1') ?? true);
-  const sharedKeys = resourceKeys(shared);
-  const sameShared = previous?.sharedKeys.size === sharedKeys.size && sharedKeys.isSubsetOf(previous.sharedKeys);
   // Keeping the objects keeps the view, and the caches that are keyed by it.
   return {
     catalog: previous && isUnchanged(previous.catalog, catalog) ? previous.catalog : catalog,
-    sharedKeys: sameShared ? previous.sharedKeys : sharedKeys,
+    sharedKeys: keepIfEqual(previous?.sharedKeys, resourceKeys(shared)),
+    registeredGroups: keepIfEqual(previous?.registeredGroups, registeredGroups),
     validators: { version: JSON.stringify(info), apis: final ? apis.etag : undefined },
   };
+}
+
+function keepIfEqual(earlier: ReadonlySet<string> | undefined, now: ReadonlySet<string>): ReadonlySet<string> {
+  return earlier?.size === now.size && now.isSubsetOf(earlier) ? earlier : now;
 }
 
 function openApiEntries(group: GroupDiscovery): string[] {

@@ -2,19 +2,23 @@
 import type { V1APIServiceList } from '@kubernetes/client-node';
 import { groupName, type GroupDiscovery, type VersionDiscovery } from '../../kube/api-discovery.ts';
 import { hasStatus, type KubeClient } from '../../kube/client.ts';
-import { KNOWN_BUILT_IN_GROUPS } from '../../routing/kubernetes-groups.ts';
+import { KUBERNETES_GROUPS } from '../../routing/kubernetes-groups.ts';
 
 export interface Separation {
   readonly builtIn: GroupDiscovery[];
   readonly shared: GroupDiscovery[];
-  /** False if uvip may not list APIServices, so that some of `builtIn` may be shared. */
+  /** The groups that this or another apiserver, perhaps a departed one, has registered as its own. */
+  readonly registeredGroups: ReadonlySet<string>;
+  /** False if the APIServices can't be listed or are behind, so that a version may be on the wrong side. */
   readonly certain: boolean;
 }
 
 /** On an APIService: `onstart` for a built-in version, `true` for one of CRDs, and absent if a user made it. */
 const MANAGED = 'kube-aggregator.kubernetes.io/automanaged';
+/** Kubernetes keeps these names for itself, though approved CRDs and aggregated APIs use them too. */
+const RESERVED_GROUP = /^[^.]*$|\.(?:k8s|kubernetes)\.io$/;
 
-/** A group version has one source, so it goes to one side whole. */
+/** A group version has one source, so it goes to one side whole. No group needs to be known beforehand. */
 export async function separateBuiltIns(
   groups: readonly GroupDiscovery[],
   openApiIndex: ReadonlyMap<string, string> | undefined,
@@ -23,17 +27,27 @@ export async function separateBuiltIns(
 ): Promise<Separation> {
   // Up to 1.34 only CRDs qualify their kinds. The core group has no CRDs, so it shows whether that still holds.
   const kindsTell = !groups.some((group) => groupName(group) === '' && group.versions?.some(qualifiesKinds));
-  const registered = await listRegistered(client, kindsTell ? `!${MANAGED}` : `${MANAGED}!=onstart`, signal);
+  const registered = await listRegistered(client, kindsTell ? `${MANAGED}!=true` : '', signal);
+  const registeredGroups = registered?.builtInGroups ?? new Set<string>();
 
-  // CRDs use k8s.io too, but have no OpenAPI document for the group itself.
-  const mayBeBuiltIn = (name: string) =>
-    KNOWN_BUILT_IN_GROUPS.has(name) || (/^[^.]+$|\.k8s\.io$/.test(name) && openApiIndex?.has(`apis/${name}`) === true);
-  const isBuiltIn = (name: string, version: VersionDiscovery) =>
-    mayBeBuiltIn(name) && !(kindsTell && qualifiesKinds(version)) && !registered?.has(`${name}/${version.version}`);
+  const mayBeBuiltIn = (name: string, version: VersionDiscovery) =>
+    RESERVED_GROUP.test(name) &&
+    !(kindsTell && qualifiesKinds(version)) &&
+    !registered?.sharedVersions.has(`${name}/${version.version}`);
+  // A new CRD is in discovery before it has its APIService, and a write to it mustn't pass for one to a built-in.
+  // CRDs have no OpenAPI document for the group itself.
+  const isShownBuiltIn = (name: string) =>
+    kindsTell ||
+    registeredGroups.has(name) ||
+    openApiIndex?.has(`apis/${name}`) === true ||
+    KUBERNETES_GROUPS.includes(name);
+  const isBuiltIn = (name: string, version: VersionDiscovery) => mayBeBuiltIn(name, version) && isShownBuiltIn(name);
+  const undecided = select(groups, (name, version) => mayBeBuiltIn(name, version) && !isShownBuiltIn(name));
   return {
     builtIn: select(groups, isBuiltIn),
     shared: select(groups, (name, version) => !isBuiltIn(name, version)),
-    certain: registered !== undefined,
+    registeredGroups,
+    certain: registered !== undefined && undecided.length === 0,
   };
 }
 
@@ -41,15 +55,19 @@ function qualifiesKinds({ resources = [] }: VersionDiscovery): boolean {
   return resources.length > 0 && resources.every(({ responseKind }) => responseKind?.version);
 }
 
-/** The `group/version`s of the selected APIServices that stand for CRDs or for another server. */
+/** Of the selected APIServices, the `group/version`s of CRDs and of other servers, and the groups of apiservers. */
 async function listRegistered(client: KubeClient, labelSelector: string, signal?: AbortSignal) {
   // From the apiserver's cache, as discovery is, so that this doesn't need etcd.
   const query = new URLSearchParams({ labelSelector, resourceVersion: '0' }).toString();
   try {
     const path = `/apis/apiregistration.k8s.io/v1/apiservices?${query}`;
     const { items } = await client.json<V1APIServiceList>({ path, signal });
-    const registered = items.filter(({ metadata, spec }) => spec?.service || metadata?.labels?.[MANAGED] === 'true');
-    return new Set(registered.map(({ spec }) => `${spec?.group}/${spec?.version}`));
+    const shared = items.filter(({ metadata, spec }) => spec?.service || metadata?.labels?.[MANAGED] === 'true');
+    const builtIn = items.filter(({ metadata, spec }) => !spec?.service && metadata?.labels?.[MANAGED] === 'onstart');
+    return {
+      sharedVersions: new Set(shared.map(({ spec }) => `${spec?.group}/${spec?.version}`)),
+      builtInGroups: new Set(builtIn.map(({ spec }) => spec?.group ?? '')),
+    };
   } catch (error) {
     if (hasStatus(error, 403, 404)) return undefined;
     throw error;

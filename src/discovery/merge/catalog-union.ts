@@ -1,5 +1,5 @@
 import { groupName, resourceKey, type ResourceDiscovery } from '../../kube/api-discovery.ts';
-import { KUBERNETES_GROUPS } from '../../routing/kubernetes-groups.ts';
+import { builtInGroups } from '../../routing/kubernetes-groups.ts';
 import { compareVersions } from '../../routing/version.ts';
 import { isUsable, type Catalog, type Server, type View } from '../../routing/view.ts';
 import { addMissing, compareApiVersions, compareNames, mergeGroupOrders } from './order.ts';
@@ -46,11 +46,13 @@ function withoutWatch(resource: ResourceDiscovery): ResourceDiscovery {
 export class CatalogUnion {
   /** By group, in priority order, and then by version. */
   readonly #groups = new Map<string, Map<string, readonly ResourceDiscovery[]>>();
+  readonly #builtInGroups: ReadonlySet<string>;
   readonly #groupsOfEveryServer: ReadonlySet<string>;
   /** The `group/version`s that CRDs and aggregated APIs have inside built-in groups. */
   readonly sharedGroupVersions = new Set<string>();
 
   constructor(view: View) {
+    this.#builtInGroups = builtInGroups(view);
     const catalogs = knownServers(view).map(({ catalog }) => catalog);
     const orders = catalogs.map(({ groups }) => groups.map(groupName));
     for (const name of mergeGroupOrders(orders)) this.#groups.set(name, new Map());
@@ -75,7 +77,7 @@ export class CatalogUnion {
   }
 
   isBuiltInGroup(group: string): boolean {
-    return this.#groups.has(group) || KUBERNETES_GROUPS.includes(group);
+    return this.#builtInGroups.has(group);
   }
 
   /** In priority order, the core group too. */

@@ -87,7 +87,43 @@ t.test('if a release qualifies the kinds of built-ins too, APIServices tell them
   });
   const { builtIn, shared } = await keysOf(future);
   t.same([builtIn, shared], [['/v1/pods', 'apps/v1/deployments'], ['storage.k8s.io/v1alpha9/widgets']]);
-  t.match(future.asked.join(), `${MANAGED}!=onstart`);
+  t.notMatch(future.asked.join(), MANAGED, "CRDs' APIServices are listed too");
+});
+
+t.test("a later release's group is built in, whichever of its signs is missing", async (t) => {
+  const NAME = 'lifecycle.k8s.io';
+  const signs = {
+    '/openapi/v3': index('api/v1', `apis/${NAME}`),
+    [API_SERVICES]: { items: [apiService(NAME, 'v1alpha1', {}, { [MANAGED]: 'onstart' })] },
+  };
+  const release = (qualified, changes) =>
+    server({
+      '/api': { items: [group('', 'v1', ['pods'], { qualified })] },
+      '/apis': { items: [group(NAME, 'v1alpha1', ['evictions'], { qualified })] },
+      ...signs,
+      ...changes,
+    });
+  const missing = [
+    { '/openapi/v3': FORBIDDEN },
+    { '/openapi/v3': index() },
+    { [API_SERVICES]: FORBIDDEN },
+    { [API_SERVICES]: { items: [] } },
+  ];
+  const expected = { builtIn: ['/v1/pods', `${NAME}/v1alpha1/evictions`], shared: [] };
+  for (const qualified of [false, true]) {
+    for (const changes of missing) {
+      const { builtIn, shared } = await keysOf(release(qualified, changes));
+      t.same({ builtIn, shared }, expected);
+    }
+  }
+  t.same((await keysOf(release(false, { ...missing[0], ...missing[2] }))).builtIn, expected.builtIn);
+  t.same([...(await readDiscovery(release(false, {}).client)).registeredGroups], [NAME]);
+
+  const unregistered = release(true, { '/openapi/v3': index('api/v1'), ...missing[3] });
+  const early = await readDiscovery(unregistered.client);
+  t.same([...early.sharedKeys], [`${NAME}/v1alpha1/evictions`], 'it may be a new CRD');
+  Object.assign(unregistered.documents, signs);
+  t.same([...(await readDiscovery(unregistered.client, early)).catalog.keys], expected.builtIn);
 });
 
 t.test('the version is the emulated one', async (t) => {
