@@ -4,7 +4,7 @@ import { gunzipSync, gzipSync } from 'node:zlib';
 import { formatHostPort, isWildcard, parseHostPort, type HostPort } from '../../http/address.ts';
 import { parseGroups } from '../../kube/api-discovery.ts';
 import { formatVersion, parseVersion } from '../../routing/version.ts';
-import { createCatalog, type Catalog } from '../../routing/view.ts';
+import { createCatalog, sameCatalog, type Catalog } from '../../routing/view.ts';
 import { errorMessage } from '../../runtime/log.ts';
 import { DOWN_NOTE, parseDownNote, type DownNote } from './down-note.ts';
 
@@ -64,6 +64,9 @@ const CRD_DIGEST = 'uvip.io/crd-digest';
 const REPORT = 'uvip.io/report';
 const MAX_RESOURCES_BYTES = 2 ** 21;
 
+/** Each catalog's RESOURCES. A Lease is renewed every 10 s, and its catalog changes once in an upgrade. */
+const encodedResources = new WeakMap<Catalog, string>();
+
 /** The identity that kube-apiserver derives from its hostname. */
 export function apiserverId(hostname: string): string {
   const hash = createHash('sha256');
@@ -89,8 +92,8 @@ export function readIdentityLease({ metadata, spec }: Lease): ApiserverIdentity 
   };
 }
 
-/** Throws an Error that names what is garbled. */
-export function readSidecarLease({ metadata, spec }: Lease): SidecarRecord {
+/** Throws an Error that names what is garbled. If the Lease still has the catalog `earlier`, that isn't parsed again. */
+export function readSidecarLease({ metadata, spec }: Lease, earlier?: Catalog): SidecarRecord {
   const { name = '', annotations = {} } = metadata ?? {};
   if (!name.startsWith(NAME_PREFIX)) throw new Error(`its name doesn't start with ${NAME_PREFIX}`);
 
@@ -104,18 +107,21 @@ export function readSidecarLease({ metadata, spec }: Lease): SidecarRecord {
     }
   }
 
-  const readCatalog = () =>
-    createCatalog({
-      version: read(VERSION, parseVersion),
-      gitVersion: annotations[GIT_VERSION] ?? '',
-      groups: read(RESOURCES, decodeGroups),
-      openApi: new Map(),
-    });
+  function readCatalog(text: string): Catalog {
+    const release = { version: read(VERSION, parseVersion), gitVersion: annotations[GIT_VERSION] ?? '' };
+    const hasSameResources = earlier && encodedResources.get(earlier) === text;
+    if (hasSameResources && sameCatalog(earlier, { ...earlier, ...release })) return earlier;
+    const catalog = createCatalog({ ...release, groups: read(RESOURCES, decodeGroups), openApi: new Map() });
+    encodedResources.set(catalog, text);
+    return catalog;
+  }
+
+  const resources = annotations[RESOURCES];
   return {
     id: name.slice(NAME_PREFIX.length),
     hostname: annotations[HOSTNAME] ?? '',
     address: read(ADDRESS, parseAddress),
-    catalog: RESOURCES in annotations ? readCatalog() : undefined,
+    catalog: resources === undefined ? undefined : readCatalog(resources),
     crdDigest: annotations[CRD_DIGEST],
     report: annotations[REPORT],
     renewTime: spec?.renewTime ?? '',
@@ -134,7 +140,7 @@ export function writeSidecarLease(record: SidecarRecord, existing: Lease = {}): 
   if (catalog) {
     annotations[VERSION] = formatVersion(catalog.version);
     annotations[GIT_VERSION] = catalog.gitVersion;
-    annotations[RESOURCES] = gzipSync(JSON.stringify(catalog.groups)).toString('base64');
+    annotations[RESOURCES] = encodeResources(catalog);
   }
   if (crdDigest !== undefined) annotations[CRD_DIGEST] = crdDigest;
   if (report !== undefined) annotations[REPORT] = report;
@@ -153,6 +159,12 @@ function readNote(annotations: Record<string, string> = {}): { downNote?: DownNo
 function parseAddress(text: string): HostPort | undefined {
   const address = parseHostPort(text);
   return isWildcard(address.host) || !URL.canParse(`https://${text}`) ? undefined : address;
+}
+
+function encodeResources(catalog: Catalog): string {
+  const text = encodedResources.get(catalog) ?? gzipSync(JSON.stringify(catalog.groups)).toString('base64');
+  encodedResources.set(catalog, text);
+  return text;
 }
 
 function decodeGroups(text: string) {

@@ -66,7 +66,7 @@ export class LeaseInformer {
   #readRecord(lease: Lease): SidecarRecord | undefined {
     const name = lease.metadata?.name ?? '';
     try {
-      const record = readSidecarLease(lease);
+      const record = readSidecarLease(lease, this.#records.items?.get(name)?.catalog);
       this.#logged.delete(name);
       return record;
     } catch (error) {

@@ -120,3 +120,19 @@ t.test("StorageVersion objects give each server's built-in resources", async (t)
     ],
   );
 });
+
+t.test('an unchanged catalog is neither packed nor parsed again', async (t) => {
+  const stored = readSidecarLease(STORED);
+  let packings = 0;
+  const groups = Object.assign([...stored.catalog.groups], { toJSON: () => (packings++, stored.catalog.groups) });
+  const record = { ...stored, catalog: { ...stored.catalog, groups } };
+  const [first, renewed] = ['1', '2'].map((renewTime) => writeSidecarLease({ ...record, renewTime }));
+  t.equal(packings, 1);
+
+  const { catalog } = readSidecarLease(first);
+  t.equal(readSidecarLease(renewed, catalog).catalog, catalog);
+  const changed = (changes) => readSidecarLease(withAnnotations(changes), stored.catalog).catalog;
+  t.equal(changed({ 'uvip.io/version': '1.34' }).version.minor, 34);
+  t.equal(changed({ 'uvip.io/git-version': 'v1.34.4' }).gitVersion, 'v1.34.4');
+  t.equal(changed({ 'uvip.io/resources': packed('[]') }).keys.size, 0);
+});
