@@ -9,13 +9,14 @@ import { Credentials, type CredentialFlags } from './credentials/credentials.ts'
 import { MergedDiscovery } from './discovery/handler.ts';
 import { formatHostPort, type HostPort } from './http/address.ts';
 import { HeaderRulesSource, type RequestHeaderSettings } from './identity/header-rules.ts';
+import { SharedPort } from './port/shared-port.ts';
 import { Handler } from './proxy/handler.ts';
 import { Listener, type ListenerOptions } from './server/listener.ts';
 import { InFlight } from './proxy/in-flight.ts';
 import { WatchManager } from './proxy/watch/manager.ts';
 import type { UpdateRouting } from './routing/update-routing.ts';
 import { sleep } from './runtime/wait.ts';
-import { createAdminServer } from './telemetry/admin.ts';
+import { AdminServer } from './telemetry/admin.ts';
 import { createLogger, errorMessage, type Logger } from './runtime/log.ts';
 import { RequestMetrics } from './telemetry/request-metrics.ts';
 import { registerProcessMetrics, registerStateMetrics } from './telemetry/state-metrics.ts';
@@ -44,42 +45,64 @@ const DRAIN_MS = 60_000;
 /** For clients to read their last answers and hang up. */
 const LEAVE_MS = 2000;
 
+type Parts = ReturnType<typeof assemble>;
+
 /** Resolves after `stop` has aborted and the sidecar has drained. */
 export async function runSidecar(options: SidecarOptions, stop: AbortSignal): Promise<void> {
   const log = createLogger(options.logLevel);
-  const { credentials, cluster, gate, watches, inFlight, handler, listener, admin } = assemble(options, log);
-  const { host, port } = options.adminAddress;
-  const address = formatHostPort(options.listener.address);
-  await bind('--admin-address', once(admin.listen({ host: host || undefined, port }), 'listening'));
-  await bind('--bind-address and --secure-port', listener.listen());
   // A library can throw from an event of one client's socket, which must not end everyone else's watches. The
-  // sidecar's own tasks never get here: each is part of `tasks`, and its failure stops the process.
+  // sidecar's own tasks never get here: each is awaited, and its failure stops the process.
   process.on('uncaughtException', (error) => log.error({ err: error, stack: error.stack }, 'unexpected error'));
-  log.info({ version: VERSION, address, apiserver: cluster.view().local.id }, 'listening');
+  // Only a sidecar that has lost a shared port goes round again.
+  do await runOnce(assemble(options, log), options, stop);
+  while (!stop.aborted);
+  log.info('stopped');
+}
+
+async function runOnce(parts: Parts, options: SidecarOptions, stop: AbortSignal): Promise<void> {
+  const { credentials, listener, admin, sharedPort, log } = parts;
+  await bind('--admin-address', admin.listen(options.adminAddress, sharedPort !== undefined));
+  const reloading = new AbortController();
+  const reloads = credentials.run(log, reloading.signal);
+
+  if (sharedPort) await sharedPort.untilApiserverHasMoved(stop);
+  else await bind('--bind-address and --secure-port', listener.listen());
+  if (listener.listening || !stop.aborted) await Promise.race([serve(parts, options, stop), reloads]);
+  if (sharedPort?.handOver.successor) await sharedPort.standBy(stop);
+  reloading.abort();
+  admin.close();
+}
+
+/** Until `stop` aborts, or a shared port has gone to another process. */
+async function serve(parts: Parts, options: SidecarOptions, stop: AbortSignal): Promise<void> {
+  const { cluster, gate, watches, inFlight, handler, listener, admin, sharedPort, log } = parts;
+  const address = formatHostPort(options.listener.address);
+  log.info({ version: VERSION, address, apiserver: cluster.view().local.id }, sharedPort ? 'starting' : 'listening');
 
   const running = new AbortController();
   setMaxListeners(0, running.signal);
   const tasks = Promise.all([
-    credentials.run(log, running.signal),
     cluster.run(running.signal),
-    gate.run(running.signal),
+    sharedPort ? sharedPort.handOver.runGate(gate, running.signal) : gate.run(running.signal),
     watches.run(running.signal),
   ]);
   handler.startingUp = firstSync(cluster).then(() => (handler.startingUp = undefined));
   // A task that fails has left the view stale, and a restart is the safe way on.
-  if (!stop.aborted) await Promise.race([once(stop, 'abort'), tasks]);
+  if (!stop.aborted) await Promise.race([sharedPort?.hold(stop) ?? once(stop, 'abort'), tasks]);
 
-  log.info('shutting down');
-  handler.shuttingDown = true;
-  await sleep(options.shutdown.delayMs);
+  if (stop.aborted) {
+    log.info('shutting down');
+    handler.shuttingDown = true;
+    if (listener.listening) await sleep(options.shutdown.delayMs);
+  }
   listener.close();
+  // Probes and scrapes of a shared address must all reach the sidecar that serves.
+  if (sharedPort?.handOver.successor?.adminAddress === formatHostPort(options.adminAddress)) admin.close();
   await inFlight.drain(options.shutdown.watchGraceMs, DRAIN_MS);
   await listener.connections.untilIdleHaveLeft(LEAVE_MS);
   listener.destroy();
   running.abort();
   await tasks;
-  admin.close().closeAllConnections();
-  log.info('stopped');
 }
 
 function assemble(options: SidecarOptions, log: Logger) {
@@ -110,7 +133,18 @@ function assemble(options: SidecarOptions, log: Logger) {
   cluster.onViewChange(() => watches.viewChanged());
   const inFlight = new InFlight();
   const metrics = new RequestMetrics(registry);
-  const handler = new Handler({
+  const listener = new Listener({
+    ...options.listener,
+    credentials,
+    log,
+    handle: (exchange) => void handler.handle(exchange),
+  });
+  const { address, sharedWith } = options.listener;
+  const sharedPort =
+    sharedWith &&
+    new SharedPort({ address, adminAddress: options.adminAddress, listener, cluster, credentials, rules, log });
+  const handler: Handler = new Handler({
+    ownership: sharedPort?.handOver,
     credentials,
     cluster,
     rules,
@@ -122,14 +156,9 @@ function assemble(options: SidecarOptions, log: Logger) {
     updateRouting,
     log,
   });
-  const listener = new Listener({
-    ...options.listener,
-    credentials,
-    log,
-    handle: (exchange) => void handler.handle(exchange),
-  });
 
-  const notReadyReason = () => (handler.shuttingDown ? 'shutting down' : cluster.notReadyReason);
+  const notReadyReason = () =>
+    handler.shuttingDown ? 'shutting down' : (sharedPort?.notReadyReason ?? cluster.notReadyReason);
   registerProcessMetrics(registry);
   registerStateMetrics(registry, {
     credentials: () => credentialStates(credentials),
@@ -149,7 +178,9 @@ function assemble(options: SidecarOptions, log: Logger) {
     inFlight,
     handler,
     listener,
-    admin: createAdminServer(registry, notReadyReason),
+    sharedPort,
+    log,
+    admin: new AdminServer(registry, notReadyReason, log),
   };
 }
 

@@ -2,11 +2,12 @@ import { VERSION } from '../version.ts';
 import { USAGE_EXIT_CODE, type Command } from './define-command.ts';
 import { forget } from './forget/command.ts';
 import { kubeadmPatch } from './kubeadm-patch/command.ts';
+import { manifest } from './manifest/command.ts';
 import { serve } from './serve/command.ts';
 import { status } from './status/command.ts';
 import { wait } from './wait/command.ts';
 
-export const COMMANDS: readonly Command[] = [serve, status, forget, wait, kubeadmPatch];
+export const COMMANDS: readonly Command[] = [serve, status, forget, wait, manifest, kubeadmPatch];
 
 /** Resolves to the exit code. */
 export async function runCli([name, ...args]: readonly string[], signal: AbortSignal): Promise<number> {

@@ -1,5 +1,5 @@
 import type { X509Certificate } from 'node:crypto';
-import { isWildcard } from '../http/address.ts';
+import { isWildcard, type HostPort } from '../http/address.ts';
 import { sleep } from '../runtime/wait.ts';
 import { errorMessage, type Logger } from '../runtime/log.ts';
 import { readText, Reloadable, type ReadText } from './files.ts';
@@ -17,8 +17,11 @@ export interface SniPair extends KeyPair {
 }
 
 export interface CredentialFlags {
-  readonly kubeconfig: string;
+  /** Either this or `apiserver` is given. */
+  readonly kubeconfig: string | undefined;
   readonly context: string | undefined;
+  readonly apiserver: HostPort | undefined;
+  readonly 'apiserver-ca-file': string | undefined;
   readonly 'bind-address': string;
   readonly 'secure-port': number;
   readonly 'tls-cert-file': string;
@@ -30,15 +33,30 @@ export interface CredentialFlags {
   readonly 'proxy-client-key-file': string;
 }
 
+/** How uvip reaches and verifies the local apiserver, and who it is there. */
+export interface ApiserverAccess extends Kubeconfig {
+  /** Set in place of a pair or a token: the user that the front-proxy pair vouches for. */
+  readonly vouchedUser?: string;
+}
+
+/** The name that only the cluster's apiservers have a certificate for. */
+export const APISERVER_NAME = 'kubernetes.default.svc';
 const POLL_MS = 1000;
 
 const pem = (path: string, read: ReadText) => ({ text: read(path), source: path });
 const loadAuthorities = (path: string, read: ReadText) => parseCertificates(pem(path, read));
 const loadPair = (cert: string, key: string, read: ReadText) => parseKeyPair(pem(cert, read), pem(key, read));
 
+function loadAccess(flags: CredentialFlags, read: ReadText): ApiserverAccess {
+  const { kubeconfig = '', context, apiserver: server } = flags;
+  if (!server) return loadKubeconfig(kubeconfig, context, read);
+  const authorities = loadAuthorities(flags['apiserver-ca-file'] ?? flags['client-ca-file'], read);
+  return { server, serverName: APISERVER_NAME, authorities, pair: undefined, token: undefined, vouchedUser: 'uvip' };
+}
+
 /** Every certificate, key and CA of the sidecar. Each follows its files, apart from the others. */
 export class Credentials {
-  readonly kubeconfig: Reloadable<Kubeconfig>;
+  readonly apiserver: Reloadable<ApiserverAccess>;
   readonly serving: Reloadable<KeyPair>;
   readonly sni: Reloadable<SniPair[]>;
   readonly clientCa: Reloadable<Certificates>;
@@ -49,7 +67,7 @@ export class Credentials {
   readonly #listeners: (() => void)[] = [];
 
   constructor(flags: CredentialFlags) {
-    this.kubeconfig = new Reloadable((read) => loadKubeconfig(flags.kubeconfig, flags.context, read));
+    this.apiserver = new Reloadable((read) => loadAccess(flags, read));
     this.serving = new Reloadable((read) => loadPair(flags['tls-cert-file'], flags['tls-private-key-file'], read));
     this.sni = new Reloadable((read) =>
       flags['tls-sni-cert-key'].map(({ certFile, keyFile, names }) => ({
@@ -70,10 +88,12 @@ export class Credentials {
 
   /** For each flag, the certificates that matter. */
   byFlag(): Record<string, { source: Reloadable<unknown>; certificates: readonly X509Certificate[] }> {
-    const { kubeconfig, serving, sni, clientCa, frontProxyCa, proxyPair } = this;
-    const own = kubeconfig.current.pair;
+    const { apiserver, serving, sni, clientCa, frontProxyCa, proxyPair } = this;
+    const { pair, authorities, vouchedUser } = apiserver.current;
     return {
-      kubeconfig: { source: kubeconfig, certificates: own ? [own.leaf] : [] },
+      ...(vouchedUser
+        ? { 'apiserver-ca-file': { source: apiserver, certificates: authorities } }
+        : { kubeconfig: { source: apiserver, certificates: pair ? [pair.leaf] : [] } }),
       'tls-cert-file': { source: serving, certificates: [serving.current.leaf] },
       'tls-sni-cert-key': { source: sni, certificates: sni.current.map(({ leaf }) => leaf) },
       'client-ca-file': { source: clientCa, certificates: clientCa.current },
@@ -138,7 +158,7 @@ export function checkCredentials(flags: Partial<CredentialFlags>): string[] {
   for (const { certFile, keyFile } of flags['tls-sni-cert-key'] ?? []) {
     checkPair('tls-sni-cert-key', certFile, 'tls-sni-cert-key', keyFile);
   }
-  for (const flag of ['client-ca-file', 'requestheader-client-ca-file'] as const) {
+  for (const flag of ['client-ca-file', 'requestheader-client-ca-file', 'apiserver-ca-file'] as const) {
     check(flag, flags[flag], (path) => loadAuthorities(path, readText));
   }
   return problems;

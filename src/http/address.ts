@@ -22,3 +22,8 @@ export function formatHostPort({ host, port }: HostPort): string {
 export function isWildcard(host: string): boolean {
   return host === '' || host === '0.0.0.0' || /^[0:]+$/.test(host);
 }
+
+/** A socket's address, with IPv4 in its usual form on a dual-stack listener too. */
+export function plainAddress(address = ''): string {
+  return address.replace(/^::ffff:(?=\d+\.)/, '');
+}

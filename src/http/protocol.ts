@@ -14,9 +14,16 @@ export const EXPECT_HEADER = 'x-uvip-expect-apiserver';
 export const SIDECAR_HEADER = 'x-uvip-sidecar';
 export const OTHER_SIDECAR = 'other';
 
+/** On a client's request: the identity of the only apiserver that may answer. Its discovery is then not merged. */
+export const APISERVER_HEADER = 'x-uvip-apiserver';
+/** On the answer to such a request: a token that changes whenever that apiserver or its sidecar restarts. */
+export const INSTANCE_HEADER = 'x-uvip-instance';
+
 /** On an answer that uvip made itself: the reason. */
 export const REFUSAL_HEADER = 'x-uvip-refusal';
 
 /** The sidecars' own endpoint, and the user that a verified front proxy must name to call it. */
 export const SIDECAR_PATH_PREFIX = '/uvip/';
 export const SIDECAR_USER = 'system:uvip:sidecar';
+/** Where a sidecar asks another on the same node to leave it the port. */
+export const HAND_OVER_PATH = '/uvip/v1/hand-over';

@@ -23,3 +23,7 @@ export interface Variation {
  * A rejection is a transport failure: let it propagate, and the proxy retries or answers 502 or 503 as is safe.
  */
 export type SendAsCaller = (variation?: Variation) => Promise<Reply>;
+
+export function jsonReply(value: unknown): Reply {
+  return { status: 200, headers: ['content-type', 'application/json'], body: Buffer.from(JSON.stringify(value)) };
+}

@@ -2,7 +2,7 @@ import type { WriteGate } from '../crd/ports.ts';
 import type { MergedDiscovery } from '../discovery/handler.ts';
 import { serversFor } from '../discovery/sources.ts';
 import { firstHeader } from '../http/headers.ts';
-import { REFUSAL_HEADER } from '../http/protocol.ts';
+import { INSTANCE_HEADER, REFUSAL_HEADER } from '../http/protocol.ts';
 import type { Reply } from '../http/reply.ts';
 import type { HeaderRulesSource } from '../identity/header-rules.ts';
 import { Refusal } from '../kube/status.ts';
@@ -13,7 +13,7 @@ import type { Logger } from '../runtime/log.ts';
 import type { RequestMetrics } from '../telemetry/request-metrics.ts';
 import type { Backends } from './backends.ts';
 import { forward, routeHeaders, sendAsCaller, type Attempt } from './forward.ts';
-import { changeCrd, changesCrd, mayWriteCustomResource, writeThroughGate } from './crd-writes.ts';
+import { throughGate } from './crd-writes.ts';
 import { confirmNotFound, isDoubtful } from './not-found.ts';
 import { TransferFailure, type Streamed } from './relay.ts';
 import type { ApiRequest } from './request.ts';
@@ -71,7 +71,8 @@ export class Dispatcher {
       } else if (isDoubtful(answer, attempt) && !(await confirmNotFound(attempt, cluster))) {
         metrics.retried('not-served');
       } else {
-        const extra = routeHeaders(attempt.route);
+        const instance = request.pinned && attempt.backend.health.instance;
+        const extra = routeHeaders(attempt.route).concat(instance ? [INSTANCE_HEADER, instance] : []);
         return extra.length === 0 ? answer : { ...answer, headers: [...answer.headers, ...extra] };
       }
       if (!resendable && !canRepeat(request)) throw unavailable('no-healthy-server');
@@ -81,9 +82,11 @@ export class Dispatcher {
 
   #plan(request: ApiRequest, view: View, failed: readonly string[]): Attempt {
     const { cluster, rules, updateRouting } = this.#options;
-    const sources = request.document && serversFor(request.document, view);
+    const { document, pinned } = request;
+    const sources = document && pinned === undefined ? serversFor(document, view) : undefined;
+    const others = pinned === undefined ? [] : view.servers.map(({ id }) => id).filter((id) => id !== pinned);
     request.route = undefined;
-    const chosen = route(view, request, { updateRouting, sources, failed, turn: this.#turn++ });
+    const chosen = route(view, request, { updateRouting, sources, failed: failed.concat(others), turn: this.#turn++ });
     const backend = cluster.backend(chosen.server);
     if (!backend) throw unavailable('no-healthy-server');
     request.route = chosen;
@@ -92,17 +95,17 @@ export class Dispatcher {
 
   #deliver(attempt: Attempt, view: View): Promise<Reply | Streamed> {
     const { discovery, gate, watches } = this.#options;
-    const { info, document, hopped, ownView, exchange } = attempt.request;
+    const { info, document, hopped, ownView, pinned, exchange } = attempt.request;
     const { server } = attempt.route;
+    // Held whole, so that it gets its instance header.
+    if (pinned !== undefined && (document || info.path === '/version')) return forward(attempt, { hold: 'whole' });
     if (document && !hopped && !ownView && discovery.needsMerge(document, view)) {
       return discovery.answer({ document, view, server, headers: exchange.headers, send: sendAsCaller(attempt) });
     }
     const isWatch = info.verb === 'watch' && info.resource !== '';
-    if (isWatch && exchange.method === 'GET' && !exchange.upgrade) return watches.open(attempt);
-    // After a hop, the peer's own gate applies.
-    if (server.local && changesCrd(attempt)) return changeCrd(attempt, gate);
-    if (server.local && mayWriteCustomResource(attempt)) return writeThroughGate(attempt, gate);
-    return forward(attempt);
+    // A pinned watch must not be carried to another server.
+    if (isWatch && exchange.method === 'GET' && !exchange.upgrade && pinned === undefined) return watches.open(attempt);
+    return throughGate(attempt, gate) ?? forward(attempt);
   }
 
   /** Throws the client's answer, unless the request may be sent again. */

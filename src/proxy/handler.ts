@@ -2,6 +2,7 @@ import type { Readable } from 'node:stream';
 import { firstHeader } from '../http/headers.ts';
 import {
   EXPECT_HEADER,
+  HAND_OVER_PATH,
   HOP_HEADER,
   OTHER_SIDECAR,
   SIDECAR_HEADER,
@@ -11,6 +12,7 @@ import {
 import type { Reply } from '../http/reply.ts';
 import { isLongRunning } from '../kube/request-info.ts';
 import { Refusal, refusalReply } from '../kube/status.ts';
+import { isBuiltIn } from '../routing/kubernetes-groups.ts';
 import { isAlwaysLocal, refusalFor } from '../routing/route.ts';
 import { RequestBody, type BodyBudget } from './body.ts';
 import { Dispatcher, type DispatcherOptions } from './dispatcher.ts';
@@ -19,8 +21,17 @@ import type { Streamed } from './relay.ts';
 import { inspect, type ApiRequest, type Authentication } from './request.ts';
 import type { InFlight } from './in-flight.ts';
 
+/** Where two sidecars can share a node's port, only one of them at a time has the write gate. */
+export interface GateOwnership {
+  /** Runs `work` once this sidecar has the gate, which it keeps meanwhile. Rejects with a Refusal if it has lost it. */
+  guard<T>(work: () => Promise<T>): Promise<T>;
+  /** Another sidecar's request to take over. */
+  answer(body: Buffer): Promise<Reply>;
+}
+
 export interface HandlerOptions extends DispatcherOptions, Authentication {
   readonly inFlight: InFlight;
+  readonly ownership?: GateOwnership | undefined;
 }
 
 /** nginx's code for a client that left before its answer. It appears only in metrics and logs. */
@@ -55,7 +66,7 @@ export class Handler {
       if (this.startingUp && firstHeader(exchange.headers, HOP_HEADER) !== 'true') await this.startingUp;
       request = inspect(exchange, this.#options);
       if (exchange.body) await this.#prefetchBody(request, exchange.body);
-      answer = await (this.#answerItself(request) ?? this.#dispatcher.dispatch(request));
+      answer = await this.#answer(request);
     } catch (error) {
       refusal = this.#asRefusal(error, exchange);
       if (request) refusal = refusalFor(request, refusal);
@@ -78,6 +89,18 @@ export class Handler {
     request.readyAt = performance.now();
   }
 
+  #answer(request: ApiRequest): Promise<Reply | Streamed> {
+    const { ownership } = this.#options;
+    const work = () => this.#answerItself(request) ?? this.#dispatcher.dispatch(request);
+    return ownership && this.#mayNeedGate(request) ? ownership.guard(work) : work();
+  }
+
+  #mayNeedGate({ info, isRead }: ApiRequest): boolean {
+    if (!info.isResource) return info.path.startsWith(SIDECAR_PATH_PREFIX) && info.path !== HAND_OVER_PATH;
+    // A read of a CRD may ask the gate for a confirmation.
+    return info.group === 'apiextensions.k8s.io' || (!isRead && !isBuiltIn(info, this.#options.cluster.view().local));
+  }
+
   /** Undefined for all but the few requests that are about the sidecar. */
   #answerItself(request: ApiRequest): Promise<Reply> | undefined {
     const { info, exchange } = request;
@@ -98,7 +121,10 @@ export class Handler {
     if (identity.kind !== 'front-proxy' || identity.user !== SIDECAR_USER) {
       throw new Refusal(403, 'not-a-sidecar', `only other sidecars may call ${SIDECAR_PATH_PREFIX}`);
     }
-    return this.#options.gate.answerSidecar(exchange.method, info.path, (await body?.readWhole()) ?? Buffer.alloc(0));
+    const { gate, ownership } = this.#options;
+    const whole = (await body?.readWhole()) ?? Buffer.alloc(0);
+    if (ownership && info.path === HAND_OVER_PATH) return ownership.answer(whole);
+    return gate.answerSidecar(exchange.method, info.path, whole);
   }
 
   /** For another sidecar's health probe: this instance's token, or `other` if the probe meant another server. */

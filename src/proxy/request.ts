@@ -1,7 +1,7 @@
 import { asksForOwnView, discoveryDocument, type DiscoveryDocument } from '../discovery/paths.ts';
 import type { Credentials } from '../credentials/credentials.ts';
 import { firstHeader } from '../http/headers.ts';
-import { HOP_HEADER, OLD_HOP_HEADER } from '../http/protocol.ts';
+import { APISERVER_HEADER, HOP_HEADER, OLD_HOP_HEADER } from '../http/protocol.ts';
 import type { HeaderRulesSource } from '../identity/header-rules.ts';
 import { identify, needsVouching, type Identity } from '../identity/identify.ts';
 import { classify } from '../kube/request-info.ts';
@@ -18,6 +18,8 @@ export interface ApiRequest extends RouteRequest {
   readonly document: DiscoveryDocument | undefined;
   /** It changes nothing, so it may be sent twice. An upgrade is no read: exec comes as a GET too. */
   readonly isRead: boolean;
+  /** The only apiserver that may answer, by its identity. */
+  readonly pinned: string | undefined;
   body: RequestBody | undefined;
   /** A server closed its HTTP/2 connection before taking it, so further tries use HTTP/1.1. */
   avoidsHttp2: boolean;
@@ -54,12 +56,14 @@ export function inspect(exchange: Exchange, { credentials, rules }: Authenticati
   if (BROKEN_ESCAPE.test(target)) throw new Refusal(400, 'bad-request', "the request's path has a broken % escape");
   let stated: string | undefined;
   let userAgent: string | undefined;
+  let pinned: string | undefined;
   let hopped = false;
   for (let i = 0; i < headers.length; i += 2) {
     const name = headers[i];
     const value = headers[i + 1] as string;
     if (name === 'user-agent') userAgent ??= value;
     else if (name === CLIENT_VERSION_HEADER) stated = stated === undefined ? value : `${stated},${value}`;
+    else if (name === APISERVER_HEADER) pinned ??= value;
     else if (name === HOP_HEADER || name === OLD_HOP_HEADER) hopped ||= value === 'true';
   }
   const info = classify(method, target);
@@ -72,6 +76,7 @@ export function inspect(exchange: Exchange, { credentials, rules }: Authenticati
     document,
     isRead,
     hopped,
+    pinned: hopped ? undefined : pinned,
     client: clientVersion(stated, userAgent),
     ownView: document !== undefined && asksForOwnView(firstHeader(headers, 'accept')),
     vouched: needsVouching(identity),

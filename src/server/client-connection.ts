@@ -1,13 +1,8 @@
 import type { ServerHttp2Session } from 'node:http2';
-import type { Socket } from 'node:net';
 import type { TLSSocket } from 'node:tls';
+import { plainAddress } from '../http/address.ts';
 import { ClientCertificate } from '../identity/client-certificate.ts';
 import type { ChannelOwner } from '../upstream/link.ts';
-
-/** An IPv4 address is in its usual form, on a dual-stack listener too. */
-export function clientAddress({ remoteAddress = '' }: Socket): string {
-  return remoteAddress.replace(/^::ffff:(?=\d+\.)/, '');
-}
 
 /** One client's connection. */
 export class Connection implements ChannelOwner {
@@ -31,7 +26,7 @@ export class Connection implements ChannelOwner {
 
   constructor(socket: TLSSocket) {
     this.socket = socket;
-    this.address = clientAddress(socket);
+    this.address = plainAddress(socket.remoteAddress);
     this.certificate = ClientCertificate.of(socket);
   }
 

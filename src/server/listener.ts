@@ -6,10 +6,10 @@ import type { AddressInfo, Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
 import type { Credentials } from '../credentials/credentials.ts';
-import type { HostPort } from '../http/address.ts';
+import { plainAddress, type HostPort } from '../http/address.ts';
 import { MAX_HEADER_BYTES, MAX_HTTP2_HEADER_LINES } from '../http/headers.ts';
 import { ErrorLogger, type Logger } from '../runtime/log.ts';
-import { clientAddress, Connection } from './client-connection.ts';
+import { Connection } from './client-connection.ts';
 import { ConnectionTracker, IDLE_TIMEOUT_MS, SWEEP_INTERVAL_MS } from './connection-tracker.ts';
 import type { Exchange } from './exchange.ts';
 import { hasBody, Http1Exchange } from './http1-exchange.ts';
@@ -18,6 +18,8 @@ import { tlsSettings, type TlsPolicy, type TlsSettings } from './tls-settings.ts
 
 export interface ListenerOptions {
   readonly address: HostPort;
+  /** The local apiserver's address, if the port is shared: with that apiserver, or with another sidecar. */
+  readonly sharedWith?: HostPort | undefined;
   readonly credentials: Credentials;
   readonly tls: TlsPolicy;
   readonly maxConnections: number;
@@ -58,7 +60,9 @@ export class Listener {
     // Node's HTTP/2 server would put its slow compatibility layer on every stream, once HTTP/1.1 has a handler.
     const [serveHttp1] = server.listeners('secureConnection') as ((socket: TLSSocket) => void)[];
     server.removeAllListeners('secureConnection');
-    server.on('connection', (socket: Socket) => this.#admit(socket));
+    const [startTls] = server.listeners('connection') as ((socket: Socket) => void)[];
+    server.removeAllListeners('connection');
+    server.on('connection', (socket: Socket) => this.#admit(socket) && startTls?.call(server, socket));
     server.on('secureConnection', (socket) => {
       const connection = this.#open(socket);
       if (!connection) return;
@@ -68,24 +72,36 @@ export class Listener {
     });
     server.on('request', (request, response) => this.#onHttp1(request, response));
     server.on('upgrade', (request, _socket, head) => this.#onUpgrade(request, head));
+    server.on('error', (error) => server.listening && log.warn({ err: error }, 'cannot accept a connection'));
+    credentials.onChange(() => {
+      this.#tls = tlsSettings(credentials, tls, address.host);
+      server.setSecureContext(this.#tls.options);
+    });
+  }
+
+  get listening(): boolean {
+    return this.#server.listening;
   }
 
   /** Resolves to the port. */
   async listen(): Promise<number> {
-    const { credentials, tls, address, log } = this.#options;
-    await once(this.#server.listen({ ...address, backlog: 4096 }), 'listening');
-    this.#server.on('error', (error) => log.warn({ err: error }, 'cannot accept a connection'));
-    this.#sweeper = setInterval(() => this.connections.sweep(performance.now()), SWEEP_INTERVAL_MS);
-    credentials.onChange(() => {
-      this.#tls = tlsSettings(credentials, tls, address.host);
-      this.#server.setSecureContext(this.#tls.options);
-    });
+    const { address, sharedWith } = this.#options;
+    // Without a host Node takes both IP families, or IPv4 alone where the kernel has no other.
+    const host = address.host === '::' ? undefined : address.host;
+    const options = { host, port: address.port, reusePort: sharedWith !== undefined, backlog: 4096 };
+    await once(this.#server.listen(options), 'listening');
+    this.#sweeper ??= setInterval(() => this.connections.sweep(performance.now()), SWEEP_INTERVAL_MS);
     return (this.#server.address() as AddressInfo).port;
+  }
+
+  /** Frees the port. Open connections go on, and it may listen again. */
+  stopListening(): void {
+    this.#server.close();
   }
 
   /** Takes no more connections, and asks each client to leave once its open requests are done. */
   close(): void {
-    this.#server.close();
+    this.stopListening();
     for (const socket of this.#handshaking.values()) socket.destroy();
     this.connections.retireAll();
   }
@@ -118,22 +134,30 @@ export class Listener {
     };
   }
 
-  #admit(socket: Socket): void {
+  #admit(socket: Socket): boolean {
+    const { sharedWith } = this.#options;
+    // It is meant for the apiserver, which must be down. Served, uvip's own calls would loop, and probes would pass.
+    if (sharedWith && socket.localPort === sharedWith.port && plainAddress(socket.localAddress) === sharedWith.host) {
+      socket.resetAndDestroy();
+      return false;
+    }
     if (this.connections.size + this.#handshaking.size >= this.#options.maxConnections && !this.#makeRoom(socket)) {
       this.#full.report('--max-connections is reached, and none is idle');
       socket.destroy();
-      return;
+      return false;
     }
     this.#full.clear();
     const key = remoteKey(socket);
     this.#handshaking.set(key, socket);
     socket.once('close', () => this.#handshaking.get(key) === socket && this.#handshaking.delete(key));
+    return true;
   }
 
   /** Takes from the larger crowd, so that neither silent sockets nor idle connections can lock others out. */
   #makeRoom(newcomer: Socket): boolean {
     const { connections } = this;
-    if (this.#handshaking.size <= connections.size && connections.evictIdlest(clientAddress(newcomer))) return true;
+    if (this.#handshaking.size <= connections.size && connections.evictIdlest(plainAddress(newcomer.remoteAddress)))
+      return true;
     const [oldest] = this.#handshaking;
     if (!oldest) return false;
     this.#handshaking.delete(oldest[0]);

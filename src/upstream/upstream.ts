@@ -14,6 +14,9 @@ export interface UpstreamEvents {
   onHangUp(): void;
 }
 
+/** What uvip presents in its own calls. `proxy` is whichever front-proxy pair is in use. */
+export type OwnPair = KeyPair | 'proxy' | undefined;
+
 /** Every connection to one server: the local apiserver, or a peer's sidecar. */
 export class Upstream implements SocketEvents {
   /** Presents no certificate: for tokens and anonymous callers. */
@@ -29,27 +32,31 @@ export class Upstream implements SocketEvents {
   readonly waitingReads = new Slots<WaitingRead>();
   readonly #events: UpstreamEvents;
   readonly #sockets = new Set<TLSSocket>();
+  #ownPair: OwnPair;
 
-  constructor(destination: Destination, pairs: { own: KeyPair | undefined; proxy: KeyPair }, events: UpstreamEvents) {
+  constructor(destination: Destination, pairs: { own: OwnPair; proxy: KeyPair }, events: UpstreamEvents) {
     this.#events = events;
+    this.#ownPair = pairs.own;
     this.plain = new Link(destination, undefined, this);
     this.vouching = new Link(destination, pairs.proxy, this);
-    this.own = new Link(destination, pairs.own, this);
+    this.own = this.#ownLink();
     this.probing = this.#probingLink();
   }
 
-  /** For a changed kubeconfig. Requests in flight finish on the old connections. */
-  reconfigure(destination: Destination, own: KeyPair | undefined): void {
+  /** For a changed kubeconfig or CA. Requests in flight finish on the old connections. */
+  reconfigure(destination: Destination, own: OwnPair): void {
     this.close();
+    this.#ownPair = own;
     this.plain = new Link(destination, undefined, this);
     this.vouching = new Link(destination, this.vouching.pair, this);
-    this.own = new Link(destination, own, this);
+    this.own = this.#ownLink();
     this.probing = this.#probingLink();
   }
 
   vouchWith(pair: KeyPair): void {
     this.vouching.close();
     this.vouching = this.trialLink(pair);
+    if (this.#ownPair === 'proxy') this.reconfigure(this.plain.destination, 'proxy');
   }
 
   /** A link that no request uses. The caller closes it. */
@@ -79,8 +86,12 @@ export class Upstream implements SocketEvents {
     for (const link of [this.plain, this.vouching, this.own, this.probing]) link.close();
   }
 
+  #ownLink(): Link {
+    return this.trialLink(this.#ownPair === 'proxy' ? this.vouching.pair : this.#ownPair);
+  }
+
   #probingLink(): Link {
-    const link = this.trialLink(this.own.pair);
+    const link = this.#ownLink();
     link.pool.on('disconnect', (_origin, _targets, { code }: NodeJS.ErrnoException) => {
       if (code === 'UND_ERR_SOCKET' || code === 'ECONNRESET') this.#events.onHangUp();
     });

@@ -171,7 +171,7 @@ export async function startRig(t: Test, { peers = [], watches: watchOptions, ...
   const listener = new Listener({
     address: { host: HOST, port: 0 },
     credentials,
-    tls: { minVersion: 'TLSv1.2', ciphers: [] },
+    tls: { minVersion: 'TLSv1.2', ciphers: [], curves: [] },
     maxConnections: 1000,
     maxStreams: 1000,
     goawayChance: 0,

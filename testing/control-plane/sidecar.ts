@@ -15,6 +15,8 @@ export interface SidecarSettings {
   env?: Record<string, string>;
   /** The `dist` folder of another build, to run in place of this checkout's. */
   dist?: string;
+  /** `--apiserver` in place of a kubeconfig. */
+  ownPod?: boolean;
 }
 
 /** The built `uvip serve`, as the user `uvip`. */
@@ -26,10 +28,11 @@ export class Sidecar extends Daemon {
   readonly #site: Site;
   readonly #host: Host;
 
-  constructor(site: Site, host: Host, settings: SidecarSettings) {
-    super(`sidecar ${host.hostname}`, join(site.dir, `sidecar-${host.hostname}.log`));
+  /** A second sidecar of one node needs a `name`, and gets an admin address of its own. */
+  constructor(site: Site, host: Host, settings: SidecarSettings, name?: string) {
+    super(`sidecar ${name ?? host.hostname}`, join(site.dir, `sidecar-${name ?? host.hostname}.log`));
     this.endpoint = new Endpoint(site, host.sidecarAddress);
-    this.adminUrl = `http://${host.sidecarAddress}:${PORTS.admin}`;
+    this.adminUrl = `http://${name ? site.newAddress() : host.sidecarAddress}:${PORTS.admin}`;
     const kubeconfig = kubeconfigText(
       `https://${host.apiserverAddress}:${PORTS.secure}`,
       site.ca.cert,
@@ -45,7 +48,9 @@ export class Sidecar extends Daemon {
   args(): string[] {
     const defaults = {
       ...sharedFlags(this.#site, this.#host),
-      kubeconfig: this.kubeconfigFile,
+      ...(this.settings.ownPod
+        ? { apiserver: `https://${this.#host.apiserverAddress}:${PORTS.secure}` }
+        : { kubeconfig: this.kubeconfigFile }),
       'bind-address': this.#host.sidecarAddress,
       'advertise-address': this.#host.sidecarAddress,
       'admin-address': new URL(this.adminUrl).host,

@@ -1,12 +1,11 @@
-import type { Credentials } from '../../credentials/credentials.ts';
-import type { Kubeconfig } from '../../credentials/kubeconfig.ts';
+import { APISERVER_NAME, type ApiserverAccess, type Credentials } from '../../credentials/credentials.ts';
 import type { HostPort } from '../../http/address.ts';
 import { HOP_HEADER, SIDECAR_USER } from '../../http/protocol.ts';
 import type { HeaderRules } from '../../identity/header-rules.ts';
 import { createClient, type Endpoint, type KubeClient } from '../../kube/client.ts';
 import type { Logger } from '../../runtime/log.ts';
 import type { Destination, Link } from '../../upstream/link.ts';
-import { Upstream } from '../../upstream/upstream.ts';
+import { Upstream, type OwnPair } from '../../upstream/upstream.ts';
 import { VERSION } from '../../version.ts';
 import { DiscoveryPoller } from './discovery-poller.ts';
 import { FrontProxyCheck } from './front-proxy-check.ts';
@@ -15,16 +14,13 @@ import { probeReadyz } from './readyz-probe.ts';
 
 export interface BackendOptions {
   readonly id: string;
-  /** A peer's sidecar. Undefined for the local apiserver, whose address is in the kubeconfig. */
+  /** A peer's sidecar. Undefined for the local apiserver. */
   readonly address: HostPort | undefined;
-  readonly credentials: Pick<Credentials, 'kubeconfig' | 'proxyPair'>;
+  readonly credentials: Pick<Credentials, 'apiserver' | 'proxyPair'>;
   readonly rules: () => HeaderRules;
   readonly log: Logger;
   readonly onChange: () => void;
 }
-
-/** The name that only the cluster's apiservers have a certificate for. */
-const PEER_NAME = 'kubernetes.default.svc';
 
 /** One server that requests can be sent to: its connections, and the three checks that it must pass first. */
 export class Backend {
@@ -41,16 +37,16 @@ export class Backend {
   epoch = 0;
 
   readonly #options: BackendOptions;
-  #kubeconfig: Kubeconfig;
+  #access: ApiserverAccess;
 
   constructor(options: BackendOptions) {
     const { id, address, credentials, rules, log, onChange } = options;
     this.#options = options;
     this.address = address;
-    this.#kubeconfig = credentials.kubeconfig.current;
-    const pairs = { own: this.#kubeconfig.pair, proxy: credentials.proxyPair.current };
+    this.#access = credentials.apiserver.current;
+    const pairs = { own: ownPair(this.#access), proxy: credentials.proxyPair.current };
     const upstream = new Upstream(this.#destination(), pairs, {
-      onConnectError: (error) => this.health.onConnectError(error),
+      onConnectError: (error) => this.health.onConnectError(this.#asRefusal(error) ?? error),
       onHangUp: () => this.health.onHangUp(),
     });
     this.upstream = upstream;
@@ -110,11 +106,14 @@ export class Backend {
   }
 
   ownEndpoint(link = this.upstream.own): Endpoint {
-    const { token } = this.#kubeconfig;
+    const { token, vouchedUser } = this.#access;
+    if (vouchedUser) return this.#endpoint(link, this.#options.rules().send.username, vouchedUser);
     return this.#endpoint(link, ...(token ? ['authorization', `Bearer ${token}`] : []));
   }
 
   async run(signal: AbortSignal): Promise<void> {
+    // Files may have changed while the sidecar waited for its port.
+    this.reconfigure();
     await Promise.all([this.health.run(signal), this.discovery.run(signal), this.frontProxy.run(signal)]);
     this.upstream.close();
   }
@@ -129,10 +128,10 @@ export class Backend {
 
   /** Credentials or header rules have changed. */
   reconfigure(): void {
-    const kubeconfig = this.#options.credentials.kubeconfig.current;
-    if (kubeconfig !== this.#kubeconfig) {
-      this.#kubeconfig = kubeconfig;
-      this.upstream.reconfigure(this.#destination(), kubeconfig.pair);
+    const access = this.#options.credentials.apiserver.current;
+    if (access !== this.#access) {
+      this.#access = access;
+      this.upstream.reconfigure(this.#destination(), ownPair(access));
     }
     this.frontProxy.recheck();
   }
@@ -152,10 +151,18 @@ export class Backend {
     this.#options.onChange();
   }
 
+  /** While the apiserver is down, a sidecar that shares its port gets its connections, and can only reset them. */
+  #asRefusal({ code, errno }: NodeJS.ErrnoException): Error | undefined {
+    // Without an errno the server closed the connection in an orderly way, as a busy apiserver may.
+    const wasReset = errno !== undefined && (code === 'ECONNRESET' || code === 'EPIPE');
+    if (!wasReset || this.address || !this.#access.vouchedUser) return undefined;
+    return Object.assign(new Error('it is not listening'), { code: 'ECONNREFUSED' });
+  }
+
   #destination(): Destination {
-    const { server, serverName, authorities } = this.#kubeconfig;
+    const { server, serverName, authorities } = this.#access;
     return this.address
-      ? { address: this.address, serverName: PEER_NAME, authorities }
+      ? { address: this.address, serverName: APISERVER_NAME, authorities }
       : { address: server, serverName, authorities };
   }
 
@@ -163,4 +170,8 @@ export class Backend {
   #endpoint(link: Link, ...headers: string[]): Endpoint {
     return { dispatcher: link.pool, headers: ['user-agent', `uvip/${VERSION}`, HOP_HEADER, 'true', ...headers] };
   }
+}
+
+function ownPair({ pair, vouchedUser }: ApiserverAccess): OwnPair {
+  return vouchedUser ? 'proxy' : pair;
 }

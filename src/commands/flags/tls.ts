@@ -30,6 +30,27 @@ export const cipherSuite: ValueType<string | undefined> = {
   },
 };
 
+/** By Go's CurveID, which is the group's number in TLS. */
+const CURVES = new Map([
+  ['23', 'P-256'],
+  ['24', 'P-384'],
+  ['25', 'P-521'],
+  ['29', 'X25519'],
+  ['4587', 'SecP256r1MLKEM768'],
+  ['4588', 'X25519MLKEM768'],
+  ['4589', 'SecP384r1MLKEM1024'],
+]);
+
+/** OpenSSL's name. */
+export const curve: ValueType<string> = {
+  placeholder: 'ID',
+  parse(id) {
+    const name = CURVES.get(id.trim());
+    if (name) return name;
+    throw new Error(`expected Go's numeric CurveIDs: ${[...CURVES].map((pair) => pair.join(' for ')).join(', ')}`);
+  },
+};
+
 export const sniCertKey: ValueType<SniFiles> = {
   placeholder: 'CERT,KEY[:NAME,...]',
   parse(text) {

@@ -44,6 +44,17 @@ export const port = numeric('PORT', /^\d+$/, 'a port', 1, 65535);
 
 export const hostPort: ValueType<HostPort> = { placeholder: 'HOST:PORT', parse: parseHostPort };
 
+export const httpsUrl: ValueType<HostPort> = {
+  placeholder: 'URL',
+  parse(value) {
+    const url = URL.parse(value);
+    if (url?.protocol !== 'https:' || url.href !== `${url.origin}/`) {
+      throw new Error('expected https://HOST:PORT, such as https://127.0.0.2:6443');
+    }
+    return parseHostPort(`${url.hostname}:${url.port || 443}`);
+  },
+};
+
 const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
 const DURATION_PART = /(\d+(?:\.\d+)?|\.\d+)(ms|s|m|h)/g;
 

@@ -1,12 +1,14 @@
 import { UPDATE_ROUTINGS } from '../../routing/update-routing.ts';
 import { defaulted, list, optional, repeated, required, toggle, type Values } from '../flags/parse.ts';
-import { cipherSuite, sniCertKey, tlsVersion } from '../flags/tls.ts';
+import { annotation, label } from '../flags/metadata.ts';
+import { cipherSuite, curve, sniCertKey, tlsVersion } from '../flags/tls.ts';
 import {
   duration,
   file,
   fraction,
   headerName,
   hostPort,
+  httpsUrl,
   integer,
   ipAddress,
   oneOf,
@@ -15,9 +17,17 @@ import {
 } from '../flags/value-types.ts';
 
 export const serveFlags = {
-  kubeconfig: required(
+  apiserver: optional(
+    httpsUrl,
+    'The local apiserver, for a sidecar in a pod of its own. uvip then shares --secure-port with it, and calls it as the user uvip, for whom the front-proxy pair vouches.',
+  ),
+  'apiserver-ca-file': optional(
     file,
-    "uvip's own credentials. Its server must be the local apiserver, which its CA and tls-server-name verify.",
+    'With --apiserver: verifies the apiserver and peers, under the name kubernetes.default.svc. It defaults to --client-ca-file.',
+  ),
+  kubeconfig: optional(
+    file,
+    "In place of --apiserver: uvip's own credentials. Its server must be the local apiserver, which its CA and tls-server-name verify.",
   ),
   context: optional(text('NAME'), "The kubeconfig's context to use, if not its current one."),
   'hostname-override': optional(
@@ -25,11 +35,19 @@ export const serveFlags = {
     "The hostname that the local apiserver runs under, if it isn't uvip's. The apiserver's identity derives from it.",
   ),
 
-  'bind-address': defaulted(ipAddress, '0.0.0.0', 'The address that clients connect to.'),
+  'bind-address': defaulted(
+    ipAddress,
+    '0.0.0.0',
+    'The address that clients connect to. With :: it is every address, IPv4 and IPv6.',
+  ),
   'secure-port': defaulted(port, '6443', 'The port that clients and peers connect to.'),
   'advertise-address': optional(
     ipAddress,
     'The address at which peers reach this sidecar. It defaults to --bind-address, unless that is a wildcard.',
+  ),
+  'advertise-address-from': optional(
+    file,
+    "kubeadm's manifest of the apiserver, whose node address is then the default of --advertise-address. It is read once, at start.",
   ),
   'admin-address': defaulted(
     hostPort,
@@ -48,6 +66,7 @@ export const serveFlags = {
   ),
   'tls-min-version': defaulted(tlsVersion, 'VersionTLS12', 'VersionTLS12 or VersionTLS13.'),
   'tls-cipher-suites': list(cipherSuite, "The TLS 1.2 cipher suites, by Go's names. RC4 and 3DES are never offered."),
+  'tls-curve-preferences': list(curve, "The key exchanges that are allowed, by Go's numeric CurveIDs."),
 
   'client-ca-file': required(file, "Verifies client certificates. It must be the apiserver's."),
   'requestheader-client-ca-file': required(
@@ -95,6 +114,8 @@ export const serveFlags = {
   ),
   'crd-write-timeout': defaulted(duration, '10s', 'How long a write waits at a closed gate before it gets 503.'),
   'crd-barrier-timeout': defaulted(duration, '10s', 'How long a CRD change waits for the other sidecars.'),
+  'crd-fence-labels': list(label, "Labels for the sidecar's fence CRD, where an admission policy demands some."),
+  'crd-fence-annotations': repeated(annotation, 'An annotation for the fence CRD. It may be repeated.'),
 
   'max-connections': defaulted(
     integer(1, 1_000_000),

@@ -1,5 +1,8 @@
 import { hostname } from 'node:os';
+import { readText } from '../../credentials/files.ts';
+import { errorMessage } from '../../runtime/log.ts';
 import type { SidecarOptions } from '../../sidecar.ts';
+import { readNodeAddress } from '../manifest/apiserver.ts';
 import type { ServeOptions } from './flags.ts';
 
 /** Sorts the flags by the part of the sidecar that they are for. */
@@ -18,7 +21,7 @@ export function sidecarOptions(flags: ServeOptions): SidecarOptions {
     },
     cluster: {
       hostname: flags['hostname-override'] ?? hostname(),
-      advertised: { host: flags['advertise-address'] ?? flags['bind-address'], port },
+      advertised: { host: advertisedHost(flags), port },
       memoryMs: flags['peer-memory'],
     },
     updateRouting: flags['update-routing'],
@@ -28,12 +31,18 @@ export function sidecarOptions(flags: ServeOptions): SidecarOptions {
       enabled: flags['crd-write-gate'],
       writeTimeoutMs: flags['crd-write-timeout'],
       barrierTimeoutMs: flags['crd-barrier-timeout'],
+      fenceMetadata: {
+        labels: Object.fromEntries(flags['crd-fence-labels']),
+        annotations: Object.fromEntries(flags['crd-fence-annotations']),
+      },
     },
     listener: {
       address: { host: flags['bind-address'], port },
+      sharedWith: flags.apiserver,
       tls: {
         minVersion: flags['tls-min-version'],
         ciphers: flags['tls-cipher-suites'].filter((name) => name !== undefined),
+        curves: flags['tls-curve-preferences'],
       },
       maxConnections: flags['max-connections'],
       maxStreams: flags['http2-max-streams-per-connection'],
@@ -44,6 +53,16 @@ export function sidecarOptions(flags: ServeOptions): SidecarOptions {
       watchGraceMs: flags['shutdown-watch-termination-grace-period'],
     },
   };
+}
+
+function advertisedHost(flags: ServeOptions): string {
+  const { 'advertise-address': stated, 'advertise-address-from': manifest } = flags;
+  if (stated !== undefined || manifest === undefined) return stated ?? flags['bind-address'];
+  try {
+    return readNodeAddress(readText(manifest));
+  } catch (error) {
+    throw new Error(`--advertise-address-from: ${errorMessage(error)}`, { cause: error });
+  }
 }
 
 /** These go into a Lease that many can read, so none may be a path or a secret. The report has --update-routing anyway. */

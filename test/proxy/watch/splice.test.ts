@@ -93,7 +93,7 @@ t.test(
         !arrived.some((event) => (waitsForMarker ? event.endsInitial : event.type !== 'ADDED'))
       );
     });
-    t.doesNotThrow(() => fc.assert(property, { seed: 1, numRuns: 1500 }));
+    await t.resolves(fc.assert(property, { seed: 1, numRuns: 1500 }));
     t.ok(tally.resumed > 500 && tally.endedEarly > 100, JSON.stringify(tally));
   },
 );

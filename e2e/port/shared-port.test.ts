@@ -1,0 +1,133 @@
+// `uvip serve --apiserver`, on every address but its apiserver's. The steps follow one node through its life.
+import { once } from 'node:events';
+import { connect } from 'node:net';
+import t from 'tap';
+import { confirmed, Widgets } from '../../testing/fixtures/widgets.ts';
+import { runInOwnNetwork } from '../../testing/fixtures/own-network.ts';
+import { Sidecar } from '../../testing/control-plane/sidecar.ts';
+import { Endpoint, eventually, needs, NEW, PORTS, startCluster, writeKeyPair } from '../../testing/index.ts';
+import { startWebhook } from '../../testing/stand-ins/webhook.ts';
+
+runInOwnNetwork();
+
+const MOVED = { flags: ['--permit-port-sharing=true'] };
+const UNMOVED = { flags: ['--bind-address=0.0.0.0'] };
+const NAMESPACES = '/api/v1/namespaces';
+
+const reasonOf = async (sidecar) => (await sidecar.admin('/readyz')).text;
+const waitsBecause = (sidecar, cause) =>
+  sidecar.until(`to say ${cause}`, async () => cause.test(await reasonOf(sidecar)));
+
+t.test('a sidecar in a pod of its own', needs('ip'), async (t) => {
+  const cluster = await startCluster(t, { servers: [{ version: NEW, ...UNMOVED, sidecar: false }], audit: true });
+  const [a] = cluster.nodes;
+  const { site } = cluster;
+  const settings = { ownPod: true, flags: ['--bind-address=::'] };
+  const isUvip = async (endpoint) => 'x-uvip-refusal' in (await endpoint.request('/uvip/', { fresh: true })).headers;
+
+  await t.test(
+    'waits beside an apiserver that has the whole port, and leaves it the port over a restart',
+    async (t) => {
+      a.sidecar.launch(settings);
+      await waitsBecause(a.sidecar, /an apiserver listens on uvip's address: give it --bind-address=127\./);
+      t.equal((await a.sidecar.admin('/livez')).status, 200);
+      await a.apiserver.stop();
+      await waitsBecause(a.sidecar, /no apiserver answers at 127\..*ECONNREFUSED/);
+      // Sharing alone would let both bind, and split the clients between them.
+      await a.apiserver.start({ flags: [...UNMOVED.flags, ...MOVED.flags] });
+      await waitsBecause(a.sidecar, /an apiserver listens on uvip's address/);
+      const { items } = await a.direct.get('/apis/coordination.k8s.io/v1/namespaces/kube-system/leases');
+      t.notMatch(JSON.stringify(items), /uvip/, 'no Lease tells peers of a sidecar');
+    },
+  );
+
+  await t.test('takes every other address once the apiserver has moved, and calls it as the user uvip', async (t) => {
+    await a.apiserver.restart(MOVED);
+    await a.sidecar.ready();
+    t.same(await Promise.all([a.uvip, cluster.balancer, a.direct].map(isUvip)), [true, true, false]);
+    const overIpv6 = connect({ host: '::1', port: PORTS.secure });
+    await t.resolves(once(overIpv6, 'connect'));
+    overIpv6.destroy();
+    const own = a.apiserver.auditEvents().filter((event) => event.objectRef?.resource === 'leases');
+    t.match(own.find((event) => event.userAgent.startsWith('uvip/')).user, { username: 'uvip' });
+  });
+
+  await t.test('follows a renewed front-proxy pair in its own calls', async (t) => {
+    const renewed = await site.frontProxyCa.issue({ user: 'front-proxy-client' });
+    writeKeyPair(site.files.proxyClientCert.replace(/\.crt$/, ''), renewed);
+    await a.sidecar.until('to reload', () => a.sidecar.logs().some(({ flag }) => flag === 'proxy-client-cert-file'));
+    t.equal(confirmed(await new Widgets('renewed').install(a.uvip)).status, 201, 'its fence still works');
+  });
+
+  await t.test('hands over to a newer sidecar once its writes are over, and takes the port back', async (t) => {
+    const widgets = new Widgets('handed-over');
+    const webhook = await startWebhook(t, cluster);
+    await webhook.register();
+    confirmed(await widgets.install(a.uvip));
+    const slow = webhook.catchNext(({ name }) => name === 'slow');
+    const slowWrite = widgets.apply(a.uvip, 'slow');
+    await slow.caught;
+
+    const host = { hostname: a.name, apiserverAddress: a.direct.host, sidecarAddress: a.uvip.host, ...a };
+    const next = new Sidecar(site, host, settings, 'next');
+    t.teardown(() => next.stop());
+    next.launch();
+    await waitsBecause(a.sidecar, /another uvip has taken over/);
+    const viaNext = new Endpoint(site, a.uvip.host);
+    const laterWrite = widgets.apply(viaNext, 'later');
+    await eventually('the later write to be in the new sidecar', async () => {
+      return (await next.metrics()).sum('uvip_requests_in_flight', { kind: 'request' }) > 0;
+    });
+    t.equal((await viaNext.request(widgets.path('later'))).status, 404, 'reads go on, and its gate stays shut');
+    t.match(await reasonOf(next), /not ready/);
+    slow.release();
+    t.same([(await slowWrite).status, (await laterWrite).status], [201, 201]);
+    await next.ready();
+    t.ok(a.sidecar.running, 'the old one stands by');
+
+    const stopped = next.stop('SIGTERM');
+    await a.sidecar.ready();
+    t.match(await stopped, { code: 0 });
+    t.equal((await widgets.apply(new Endpoint(site, a.uvip.host), 'back')).status, 201);
+  });
+
+  await t.test('lets go of the port for an apiserver that has moved back', async (t) => {
+    await a.apiserver.stop();
+    await waitsBecause(a.sidecar, /left free/);
+    await a.apiserver.start(UNMOVED);
+    await waitsBecause(a.sidecar, /give it --bind-address/);
+    t.equal(await isUvip(a.uvip), false);
+    await a.apiserver.restart(MOVED);
+    await a.sidecar.ready();
+  });
+
+  await t.test('serves through a peer while its apiserver is down, which still looks down', async (t) => {
+    const b = await cluster.addNode({ version: NEW, ...MOVED, sidecar: { ownPod: true } });
+    await b.apiserver.start();
+    await b.sidecar.start();
+    await cluster.converged();
+    const session = a.uvip.connect();
+    t.teardown(() => session.destroy());
+    const { metadata } = await a.uvip.get(NAMESPACES);
+    const watch = await a.uvip.watch(`${NAMESPACES}?watch=1&resourceVersion=${metadata.resourceVersion}`, {
+      http2: session,
+    });
+
+    await a.apiserver.stop();
+    const created = await eventually('a write to pass', () =>
+      a.uvip.create(NAMESPACES, { metadata: { name: 'meanwhile' } }),
+    );
+    await eventually('its event', () =>
+      watch.events.some(({ object }) => object.metadata.uid === created.metadata.uid),
+    );
+    t.equal(watch.outcome, undefined);
+    t.equal((await a.uvip.request('/livez')).status, 503);
+    await t.rejects(
+      a.direct.request('/livez', { fresh: true }),
+      /ECONNRESET|EPIPE/,
+      "uvip doesn't answer in its place",
+    );
+    await a.sidecar.until('to see a refusal', () => a.sidecar.logs().some(({ err }) => err === 'it is not listening'));
+    t.notMatch(a.sidecar.output(), /is a uvip sidecar or a balancer/);
+  });
+});
