@@ -45,7 +45,12 @@ export async function installTools(names) {
   const stampOf = (name) => [join(folder, name, '.installed'), PACKAGES[name].join(' ')];
 
   const unknown = names.find((name) => !PACKAGES[name]);
-  if (unknown) throw new TaskError(`There is no ${unknown}. Known tools: ${Object.keys(PACKAGES).join(', ')}.`);
+  if (unknown) {
+    throw new TaskError(
+      `There is no ${unknown} among ${Object.keys(PACKAGES).join(', ')}.\n` +
+        'For another release of Kubernetes, put the path of a folder with its binaries in UVIP_E2E_VERSIONS.',
+    );
+  }
 
   const missing = [...new Set(names)].filter((name) => !hasStamp(...stampOf(name)));
   if (missing.length === 0) return folder;

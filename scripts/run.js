@@ -8,7 +8,9 @@ import { exitCodeOf, run, TaskError } from './programs.js';
 import { buildRelease, RELEASES } from './releases.js';
 
 const OLDER_PAIRS = ['1.31,1.32', '1.32,1.33'];
-const controlPlane = (versions) => ['etcd', ...versions.split(',').map((version) => `kubernetes-${version}`)];
+// An entry with a slash is a folder of the user's own binaries.
+const toInstall = (versions) => versions.split(',').filter((entry) => !entry.includes('/'));
+const controlPlane = (versions) => ['etcd', ...toInstall(versions).map((version) => `kubernetes-${version}`)];
 const CONTROL_PLANE = controlPlane(process.env.UVIP_E2E_VERSIONS || '1.33,1.34');
 const E2E_TOOLS = [...CONTROL_PLANE, 'helm', 'prometheus', 'actionlint'];
 

@@ -8,8 +8,33 @@ export const ROOT = resolve(import.meta.dirname, '..');
 export const DIST = join(ROOT, 'dist');
 const TOOLS = resolve(ROOT, process.env.UVIP_TOOLS_DIR || '.tools');
 
+/** The user's own folders of Kubernetes binaries, by minor version. */
+const FOLDERS = new Map<string, string>();
+
+function releaseOf(apiserver: string): string {
+  return execFileSync(apiserver, ['--version'], { encoding: 'utf8' }).trim().replace('Kubernetes ', '');
+}
+
+/** An entry of UVIP_E2E_VERSIONS is a minor version that `npm run setup` installs, or a folder of binaries. */
+function minorVersion(entry: string): string {
+  if (!entry.includes('/')) return entry;
+  const folder = resolve(ROOT, entry);
+  const version = releaseOf(inFolder(folder, 'kube-apiserver')).replace(/^v(\d+\.\d+).*/, '$1');
+  FOLDERS.set(version, folder);
+  return version;
+}
+
+function inFolder(folder: string, program: string): string {
+  const path = join(folder, program);
+  if (!existsSync(path)) throw new Error(`UVIP_E2E_VERSIONS names ${folder}, which has no ${program}`);
+  return path;
+}
+
 /** The two minor versions under test, such as `1.33` and `1.34`. */
-export const [OLD, NEW] = (process.env.UVIP_E2E_VERSIONS || '1.33,1.34').split(',') as [string, string];
+export const [OLD, NEW] = (process.env.UVIP_E2E_VERSIONS || '1.33,1.34').split(',').map(minorVersion) as [
+  string,
+  string,
+];
 
 function installed(prefix: string, program: string): string {
   const path = join(TOOLS, prefix, 'bin', program);
@@ -21,15 +46,15 @@ export function tool(program: 'etcd' | 'helm' | 'prometheus' | 'actionlint'): st
   return installed(program, program);
 }
 
-/** kube-apiserver, kube-controller-manager, kubeadm or kubectl of a minor version. */
+/** A program of a minor version, such as kube-apiserver, kubeadm or kubectl. */
 export function kubernetesTool(program: string, version: string): string {
-  return installed(`kubernetes-${version}`, program);
+  const folder = FOLDERS.get(version);
+  return folder ? inFolder(folder, program) : installed(`kubernetes-${version}`, program);
 }
 
 /** The release that stands for a minor version, such as `v1.33.4`. */
 export function release(version: string): string {
-  const printed = execFileSync(kubernetesTool('kube-apiserver', version), ['--version'], { encoding: 'utf8' });
-  return printed.trim().replace('Kubernetes ', '');
+  return releaseOf(kubernetesTool('kube-apiserver', version));
 }
 
 const DEBIAN_PACKAGES: Record<string, string> = { h2load: 'nghttp2-client', ip: 'iproute2', promtool: 'prometheus' };

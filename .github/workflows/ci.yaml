@@ -39,6 +39,33 @@ jobs:
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: npm run e2e:compat
 
+  cluster:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v2
+      - name: Allow user namespaces, in which the nodes run
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      # The runner has containerd and runc from Docker.
+      - name: Install the nodes' programs
+        run: |
+          sudo apt-get update
+          sudo apt-get install --no-install-recommends buildah busybox-static containernetworking-plugins iptables
+      - name: Load the kernel modules that an unprivileged node can't
+        run: sudo modprobe --all overlay ip_tables iptable_filter iptable_mangle iptable_nat
+      - run: sudo env "PATH=$PATH" npm run e2e:cluster -- --nodes=3 --dir=/tmp/uvip-cluster
+      - name: Collect the logs
+        if: failure()
+        run: sudo sh -c 'cd /tmp/uvip-cluster && tar -czf /tmp/cluster-logs.tar.gz *.log cp*/var/log'
+      - uses: actions/upload-artifact@v4
+        if: failure()
+        with:
+          name: cluster-logs
+          path: /tmp/cluster-logs.tar.gz
+
   kind:
     runs-on: ubuntu-24.04
     timeout-minutes: 60

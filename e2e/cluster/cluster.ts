@@ -1,8 +1,9 @@
 // Control-plane nodes that kubeadm sets up behind a virtual IP, and the operator's machine beside them.
-import { existsSync, mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { delimiter, dirname, join } from 'node:path';
 import { parse, stringify } from 'yaml';
-import { eventually, kubernetesTool, OLD, ROOT, tool } from '../../testing/index.ts';
+import { Endpoint, eventually, kubernetesTool, OLD, ROOT, tool } from '../../testing/index.ts';
+import type { Site } from '../../testing/control-plane/site.ts';
 import { release } from '../../testing/tools.ts';
 import { UVIP_IMAGE } from './images.ts';
 import { ADDRESSES, createNetwork } from './network.ts';
@@ -11,7 +12,7 @@ import { shell } from './shell.ts';
 
 export const PATIENCE = { timeout: 300_000, interval: 1000 };
 /** They ask for kernel modules, cgroups and an image that a node here can't have. */
-const UNMET_CHECKS = '--ignore-preflight-errors=SystemVerification,Swap';
+export const UNMET_CHECKS = '--ignore-preflight-errors=SystemVerification,Swap';
 /** The default is under /usr, which is read-only. */
 const VOLUME_PLUGINS = '/var/lib/kubelet/volume-plugins';
 
@@ -33,7 +34,7 @@ const CONFIGURATION = [
     featureGates: { KubeletInUserNamespace: true },
     cgroupDriver: 'cgroupfs',
     cgroupsPerQOS: false,
-    enforceNodeAllocatable: [],
+    enforceNodeAllocatable: ['none'],
     failCgroupV1: false,
     failSwapOn: false,
     localStorageCapacityIsolation: false,
@@ -71,6 +72,10 @@ export class KubeadmCluster {
     for (const node of kept) await node.boot(this.nodes.length);
     if (kept.length > 0) await this.moveVirtualIp(kept[0]);
     for (const node of kept) await this.ready(node);
+  }
+
+  async stop(): Promise<void> {
+    await Promise.all(this.nodes.map((node) => node.powerOff()));
   }
 
   async init(): Promise<void> {
@@ -117,12 +122,33 @@ export class KubeadmCluster {
     return path;
   }
 
+  /** A client for that address, and the admin's certificate. */
+  connect(address = ADDRESSES.virtual) {
+    const { users } = parse(readFileSync(this.kubeconfig(), 'utf8'));
+    const [cert, key] = ['client-certificate-data', 'client-key-data'].map((name) => atob(users[0].user[name]));
+    const site = { ca: { cert: this.nodes[0].read('/etc/kubernetes/pki/ca.crt') }, users: { admin: { cert, key } } };
+    return { endpoint: new Endpoint(site as Site, address, 6443), admin: { cert, key } };
+  }
+
+  /** Copies files from the operator's home to that of a node's root. */
+  copy(node: KubeadmNode, ...names: string[]): void {
+    for (const name of names) node.write(`/root/${name}`, readFileSync(join(this.#home, name), 'utf8'));
+  }
+
   /** Runs shell commands on the operator's machine. Gives the output, or throws. */
   run(commands: string, { input, env }: { input?: unknown; env?: object } = {}): Promise<string> {
     const PATH = [dirname(kubernetesTool('kubectl', OLD)), dirname(tool('helm')), process.env.PATH].join(delimiter);
     return shell(`cd; uvip() { node "$ROOT/dist/main.js" "$@"; }\n${commands}`, {
       input,
-      env: { PATH, ROOT, HOME: this.#home, IMAGE: UVIP_IMAGE, KUBECONFIG: this.kubeconfig(), ...env },
+      env: {
+        PATH,
+        ROOT,
+        HOME: this.#home,
+        IMAGE: UVIP_IMAGE,
+        NODE: this.nodes[0].name,
+        KUBECONFIG: this.kubeconfig(),
+        ...env,
+      },
       log: join(this.dir, 'operator-commands.log'),
     });
   }

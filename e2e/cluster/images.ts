@@ -1,6 +1,6 @@
 // Every image that the cluster runs, made from this machine's programs, so that no registry is needed.
 import { execFileSync } from 'node:child_process';
-import { cpSync, existsSync, mkdirSync, readdirSync, renameSync, rmSync, symlinkSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, readdirSync, realpathSync, renameSync, rmSync, symlinkSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { copyProgram, ImageStore } from '../../testing/fixtures/base-image.ts';
 import { kubernetesTool, NEW, OLD, systemProgram, tool } from '../../testing/index.ts';
@@ -20,6 +20,13 @@ function busybox(root: string): void {
   cpSync(program, join(root, 'bin/busybox'));
   const applets = execFileSync(program, ['--list'], { encoding: 'utf8' }).trim().split('\n');
   for (const applet of applets.filter((name) => name !== 'busybox')) symlinkSync('busybox', join(root, 'bin', applet));
+}
+
+/** conda-forge's builds link no library, but are position-independent, and so start through the dynamic loader. */
+function kubernetes(root: string, program: string, version: string): void {
+  const [loader] = /\/\S*\/ld-linux\S+/.exec(execFileSync('ldd', ['/bin/sh'], { encoding: 'utf8' }))!;
+  cpSync(realpathSync(loader), join(root, loader));
+  cpSync(realpathSync(kubernetesTool(program, version)), join(root, 'usr/local/bin', program));
 }
 
 function etcd(root: string): void {
@@ -46,13 +53,15 @@ function iptables(root: string): void {
 /** The images that kubeadm would pull, by their names. There is no CoreDNS to be had. */
 function kubeadmImages(version: string): [string, Fill][] {
   const list = ['config', 'images', 'list', `--kubernetes-version=${release(version)}`];
-  const names = execFileSync(kubernetesTool('kubeadm', version), list, { encoding: 'utf8' }).trim().split('\n');
+  const names = execFileSync(kubernetesTool('kubeadm', version), list, { encoding: 'utf8', stdio: 'pipe' })
+    .trim()
+    .split('\n');
   return names
     .filter((name) => !name.includes('coredns'))
     .map((name) => {
       const program = basename(name).split(':')[0];
       const component = (root: string) => {
-        cpSync(kubernetesTool(program, version), join(root, 'usr/local/bin', program), { dereference: true });
+        kubernetes(root, program, version);
         if (program === 'kube-proxy') iptables(root);
       };
       return [name, { etcd, pause: busybox }[program] ?? component];
@@ -61,7 +70,7 @@ function kubeadmImages(version: string): [string, Fill][] {
 
 function toolbox(root: string): void {
   busybox(root);
-  cpSync(kubernetesTool('kubectl', OLD), join(root, 'bin/kubectl'), { dereference: true });
+  kubernetes(root, 'kubectl', OLD);
 }
 
 /** Fills `dir`/images with an archive for each image that it lacks. */

@@ -17,6 +17,7 @@ const PROGRAMS = {
   containerd: 'containerd',
   curl: 'curl',
   ip: 'iproute2',
+  openssl: 'openssl',
   runc: 'runc',
   'xtables-legacy-multi': 'iptables',
   '/usr/lib/cni/ptp': 'containernetworking-plugins',

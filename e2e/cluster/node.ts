@@ -80,6 +80,10 @@ export class KubeadmNode {
       touch /var/lib/imported`);
   }
 
+  async powerOff(): Promise<void> {
+    await this.#machine.stop();
+  }
+
   /** Runs shell commands as the node's root. Gives the output, or throws. */
   run(commands: string, { input, env = {} }: { input?: unknown; env?: object } = {}): Promise<string> {
     // Without a target, the commands must not run here.

@@ -1,7 +1,17 @@
 import { resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 
-export const STEPS = ['images', 'init', 'install', 'join', 'upgrade', 'streams', 'renew', 'uninstall'] as const;
+export const STEPS = [
+  'images',
+  'init',
+  'install',
+  'join',
+  'upgrade',
+  'streams',
+  'renew',
+  'replace',
+  'uninstall',
+] as const;
 export type Step = (typeof STEPS)[number];
 
 const USAGE = `Usage: npm run e2e:cluster -- [--nodes=2|3] [--dir=FOLDER] [--from=STEP] [--to=STEP]

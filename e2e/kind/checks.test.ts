@@ -43,6 +43,7 @@ t.test('actionlint accepts the workflow, which calls only scripts that exist', a
   const { scripts } = JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8'));
   const called = readFileSync(WORKFLOW, 'utf8').match(/(?<=npm run )[\w:]+/g) ?? [];
   t.ok(called.includes('e2e:kind'));
+  t.ok(called.includes('e2e:cluster'));
   t.ok(called.includes('e2e:compat'));
   t.same(
     called.filter((name) => !(name in scripts)),

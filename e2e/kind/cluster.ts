@@ -1,9 +1,10 @@
 // Three kind control-plane nodes, which get uvip by the commands in docs/install.md.
-import { execFileSync, spawnSync } from 'node:child_process';
+import { spawnSync } from 'node:child_process';
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { delimiter, dirname, join } from 'node:path';
 import { eventually, kubernetesTool, NEW, OLD, ROOT, SKEW, startCommand, tool } from '../../testing/index.ts';
+import { release } from '../../testing/tools.ts';
 import { documented } from '../kubeadm/docs.ts';
 import type { Side, SkewedCluster } from '../scenarios/index.ts';
 import { SKEW_PATCH, skewPatch } from '../../testing/kubeadm/skew-patch.ts';
@@ -17,12 +18,6 @@ const CONFIG = {
   nodes: NODES.map(() => ({ role: 'control-plane' })),
 };
 
-/** The release of a minor version that the local tests use, such as `v1.33.4`. */
-function release(version: string): string {
-  const printed = execFileSync(kubernetesTool('kubeadm', version), ['version', '--output=short'], { encoding: 'utf8' });
-  return printed.trim().replace(/[-+].*/, '');
-}
-
 export class KindCluster {
   readonly #dir = mkdtempSync(join(tmpdir(), 'uvip-kind-'));
   readonly #kubeconfig = join(this.#dir, 'kubeconfig');
@@ -34,14 +29,16 @@ export class KindCluster {
     const nodeImage = process.env.UVIP_KIND_IMAGE || `kindest/node:${release(OLD)}`;
     await this.#shell(`kind create cluster --name ${NAME} --image '${nodeImage}' --wait 10m --config -`, CONFIG);
     await this.#shell(`kind load docker-image ${IMAGE} --name ${NAME}`);
-    await this.#shell(documented('install', 'Install the chart'));
 
+    say('Starting uvip on every node');
+    await this.#shell(documented('install', 'Install the chart'));
+    const pod = await this.#shell(`cd '${this.#dir}'\n${documented('install', 'Make the pod')}cat uvip.yaml`);
+    for (const node of NODES)
+      await this.#onNode(node, `cd; cat >uvip.yaml\n${documented('install', 'Start the pod')}`, pod);
+    const editor = 'export KUBE_EDITOR="node testing/kubeadm/extra-args-editor.ts add"';
+    await this.#shell(`${editor}\n${documented('install', 'Add the two flags')}`);
     for (const node of NODES) {
-      say(`Installing uvip on ${node}`);
-      await this.#onNode(node, documented('install', 'Issue the kubeconfig'));
-      await this.#shell(`cd '${this.#dir}'; NODE=${node}; ${documented('install', 'Make the patch')}`);
-      await this.#onNode(node, 'mkdir -p /etc/kubernetes/patches');
-      await this.#shell(`docker cp '${this.#dir}'/kube-apiserver*.yaml ${node}:/etc/kubernetes/patches/`);
+      say(`Moving the apiserver of ${node} behind uvip`);
       await this.#runApiserver(node, OLD, SKEW.oldFlags);
     }
     say(`Moving the apiserver of ${NODES[2]} to ${NEW}`);
@@ -64,10 +61,11 @@ export class KindCluster {
   }
 
   async #runApiserver(node: string, version: string, flags: string[]): Promise<void> {
-    await this.#onNode(node, `cat >${SKEW_PATCH}`, skewPatch(release(version), flags));
-    await this.#onNode(node, documented('install', 'Apply the patch'));
+    const patches = dirname(SKEW_PATCH);
+    await this.#onNode(node, `mkdir -p ${patches}; cat >${SKEW_PATCH}`, skewPatch(release(version), flags));
+    await this.#onNode(node, `${documented('install', 'Move the apiserver').trim()} --patches ${patches}`);
     // The sidecar is ready as soon as any apiserver is, and kubeadm doesn't wait for the node's own.
-    const check = `${documented('install', 'Check the node')}curl -sSfk https://127.0.0.1:6443/readyz`;
+    const check = `${documented('install', 'Check the node')}curl -sSfk https://127.0.0.2:6443/readyz`;
     await eventually(`${node} to be ready`, () => this.#onNode(node, check), { timeout: 300_000, interval: 1000 });
   }
 
@@ -81,14 +79,14 @@ export class KindCluster {
   }
 
   #onNode(node: string, commands: string, input?: string): Promise<string> {
-    return output(['docker', 'exec', '--interactive', node, 'bash', '-e', '-c', commands], { input });
+    return output(['docker', 'exec', '--interactive', node, 'timeout', '15m', 'bash', '-e', '-c', commands], { input });
   }
 
   /** Runs commands in the checkout, with this cluster's kubeconfig in place of the user's. */
   #shell(commands: string, input?: unknown): Promise<string> {
     const PATH = [dirname(kubernetesTool('kubectl', OLD)), dirname(tool('helm')), process.env.PATH].join(delimiter);
     const script = `cd "$ROOT"; uvip() { node "$ROOT/dist/main.js" "$@"; }\n${commands}`;
-    const env = { PATH, ROOT, IMAGE, KUBECONFIG: this.#kubeconfig };
+    const env = { PATH, ROOT, IMAGE, NODE: NODES[0], KUBECONFIG: this.#kubeconfig };
     return output(['bash', '-e', '-o', 'pipefail', '-c', script], { input, env });
   }
 }

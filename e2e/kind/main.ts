@@ -14,10 +14,12 @@ t.setTimeout(55 * 60_000);
 const { atExit } = await import('../../testing/at-exit.ts');
 const { runScenarios } = await import('../scenarios/index.ts');
 const { KindCluster } = await import('./cluster.ts');
-const { runStreams } = await import('./streams.ts');
+const { runStreams } = await import('../cluster/streams.ts');
 
 const kind = new KindCluster();
 atExit((code) => kind.delete(code ? join(tmpdir(), 'uvip-kind-logs') : undefined));
 const cluster = await kind.start((step) => t.comment(step));
 runScenarios(t, cluster);
-runStreams(t, cluster);
+// The newer kubectl is routed to the newer apiserver, so its streams make a hop.
+const clients = [cluster.old.version, cluster.upgraded.version];
+t.test('streams to a real pod', { timeout: 20 * 60_000 }, (t) => runStreams(t, cluster.old, clients, 'busybox:1.37'));

@@ -3,9 +3,9 @@ import { randomBytes } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';
 import type { Test } from 'tap';
 import { eventually, kubernetesTool, startCommand } from '../../testing/index.ts';
-import type { SkewedCluster } from '../scenarios/index.ts';
+import type { Side } from '../scenarios/index.ts';
 
-const POD = {
+const farEnd = (image: string) => ({
   apiVersion: 'v1',
   kind: 'Pod',
   metadata: { name: 'far-end' },
@@ -14,13 +14,14 @@ const POD = {
     containers: [
       {
         name: 'busybox',
-        image: 'busybox:1.37',
+        image,
         command: ['sh', '-c', 'cd /tmp && touch log && httpd -p 8080 && exec tail -f log'],
         readinessProbe: { tcpSocket: { port: 8080 }, periodSeconds: 1 },
       },
     ],
+    terminationGracePeriodSeconds: 0,
   },
-};
+});
 
 function client(kubeconfig: string, version: string, websockets = true) {
   const env = { KUBECTL_REMOTE_COMMAND_WEBSOCKETS: `${websockets}`, KUBECTL_PORT_FORWARD_WEBSOCKETS: `${websockets}` };
@@ -60,20 +61,20 @@ async function streamsWork(t: Test, { start, run }: ReturnType<typeof client>) {
   }
 }
 
-export function runStreams(t: Test, { old, upgraded }: SkewedCluster): void {
-  t.test('a pod starts', async (t) => {
-    const { run } = client(old.kubeconfig, old.version);
-    await run(['create', '-f', '-'], POD);
-    t.match(await run(['wait', '--for=condition=Ready', '--timeout=5m', 'pod/far-end']), 'condition met');
-  });
+/** Streams through one node, with each of these versions of kubectl. `image` has BusyBox. */
+export async function runStreams(t: Test, { kubeconfig, version }: Side, clients: string[], image: string) {
+  const { run } = client(kubeconfig, version);
+  await run(['apply', '-f', '-'], farEnd(image));
+  await run(['wait', '--for=condition=Ready', '--timeout=5m', 'pod/far-end']);
 
-  // The newer kubectl is routed to the newer apiserver, so its streams make a hop.
-  for (const version of [old.version, upgraded.version]) {
+  for (const clientVersion of clients) {
     for (const websockets of [true, false]) {
-      t.test(
-        `kubectl ${version} streams over ${websockets ? 'WebSocket' : 'SPDY'} through the ${old.version} node`,
-        (t) => streamsWork(t, client(old.kubeconfig, version, websockets)),
+      await t.test(
+        `kubectl ${clientVersion} streams over ${websockets ? 'WebSocket' : 'SPDY'} through a ${version} node`,
+        { timeout: 300_000 },
+        (t) => streamsWork(t, client(kubeconfig, clientVersion, websockets)),
       );
     }
   }
+  await run(['delete', 'pod/far-end']);
 }
