@@ -8,7 +8,7 @@ import { CRDS, Widgets } from '../fixtures/widgets.ts';
 
 export const WEBHOOKS = '/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations';
 
-type Verdict = 'allow' | 'deny' | 'hang up';
+type Verdict = 'allow' | 'deny' | 'hang up' | { patch: object[] };
 
 export async function startWebhook(t, cluster: Cluster) {
   const host = cluster.site.newAddress();
@@ -29,18 +29,25 @@ export async function startWebhook(t, cluster: Cluster) {
 
   function convert({ request, ...review }: any) {
     webhook.conversions++;
-    const convertedObjects = request.objects.map((object) => ({ ...object, apiVersion: request.desiredAPIVersion }));
+    const convertedObjects = request.objects.map((object) => webhook.convert(object, request.desiredAPIVersion));
     return { ...review, response: { uid: request.uid, convertedObjects, result: { status: 'Success' } } };
   }
 
   async function admit({ request, ...review }: any) {
     const verdict = await webhook.judge(request);
     if (verdict === 'hang up') throw new Error('playing dead');
-    return { ...review, response: { uid: request.uid, allowed: verdict === 'allow' } };
+    const mutation = typeof verdict === 'object' && {
+      patchType: 'JSONPatch',
+      patch: Buffer.from(JSON.stringify(verdict.patch)).toString('base64'),
+    };
+    return { ...review, response: { uid: request.uid, allowed: verdict !== 'deny', ...mutation } };
   }
 
   const webhook = {
+    /** For a configuration of a test's own. Any path but `/convert` is for admission. */
+    clientConfig,
     conversions: 0,
+    convert: (object: any, apiVersion: string) => ({ ...object, apiVersion }),
     conversion: {
       strategy: 'Webhook',
       webhook: { clientConfig: clientConfig('/convert'), conversionReviewVersions: ['v1'] },
