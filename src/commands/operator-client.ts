@@ -1,78 +1,55 @@
 /** How the operator's commands reach the cluster: as kubectl would. */
-import { existsSync } from 'node:fs';
-import type { RequestOptions } from 'node:https';
-import { homedir } from 'node:os';
-import { delimiter, dirname, join, resolve } from 'node:path';
-import type { KubeConfig } from '@kubernetes/client-node';
-import { Pool, ProxyAgent, type Dispatcher } from 'undici';
-import { readText } from '../credentials/files.ts';
+import type { Dispatcher } from 'undici';
 import { createClient, type KubeClient } from '../kube/client.ts';
-import { errorMessage } from '../runtime/log.ts';
+import { VERSION } from '../version.ts';
 import { optional, type Values } from './flags/parse.ts';
-import { file, text } from './flags/value-types.ts';
+import { readCluster } from './kubeconfig/cluster.ts';
+import { connectTo } from './kubeconfig/connection.ts';
+import { findContext } from './kubeconfig/context.ts';
+import { credentialsOf, impersonationHeaders } from './kubeconfig/user.ts';
+
+/** Scripts pass `--context="$CONTEXT"` to kubectl whether or not it is set. */
+const mayBeEmpty = (placeholder: string) => ({ placeholder, parse: (text: string) => text });
 
 export const operatorFlags = {
-  kubeconfig: optional(file, 'The kubeconfig to use. It defaults to $KUBECONFIG, then ~/.kube/config.'),
-  context: optional(text('NAME'), "The kubeconfig's context to use, if not its current one."),
+  kubeconfig: optional(mayBeEmpty('FILE'), 'The kubeconfig to use. It defaults to $KUBECONFIG, then ~/.kube/config.'),
+  context: optional(mayBeEmpty('NAME'), "The kubeconfig's context to use, if not its current one."),
 };
 
 export async function operatorClient(options: Values<typeof operatorFlags>): Promise<KubeClient> {
-  const config = await loadConfig(options.kubeconfig);
-  const context = options.context ?? config.getCurrentContext();
-  if (!context) throw new Error('the kubeconfig has no current-context: set it, or pass --context');
-  if (!config.getContextObject(context))
-    throw new Error(`the kubeconfig has no context named ${JSON.stringify(context)}`);
-  config.setCurrentContext(context);
-  const cluster = config.getCurrentCluster();
-  const url = URL.parse(cluster?.server ?? '');
-  if (!cluster || !url) throw new Error(`the context ${JSON.stringify(context)} has no cluster with a server URL`);
+  const context = findContext(options.kubeconfig, options.context);
+  const target = readCluster(context.cluster);
+  // Credentials never go over plain HTTP, as to `kubectl proxy`.
+  const isSecure = target.url.protocol === 'https:';
+  const user = context.user(isSecure);
+  const credentials = user && isSecure ? credentialsOf(user, context.cluster) : undefined;
+  const headers = ['user-agent', `uvip/${VERSION}`, ...(user ? impersonationHeaders(user) : [])];
+  const pathPrefix = target.url.pathname.replace(/\/+$/, '');
+  // The commands try a failed request again, which must not mean a second login.
+  await credentials?.get();
 
-  let dispatcher: Dispatcher | undefined;
+  let connections: { cert: string | undefined; dispatcher: Dispatcher } | undefined;
   return createClient(async () => {
-    // Asked each time, since a credential plugin's token expires.
-    const request: RequestOptions = { headers: {} };
-    await config.applyToHTTPSOptions(request);
-    const { ca, cert, key, rejectUnauthorized } = request;
-    const tls = { ca, cert, key, rejectUnauthorized, servername: cluster.tlsServerName };
-    dispatcher ??= cluster.proxyUrl
-      ? new ProxyAgent({ uri: cluster.proxyUrl, requestTls: tls }).compose(
-          (dispatch) => (call, handler) => dispatch({ ...call, origin: url.origin }, handler),
-        )
-      : new Pool(url.origin, { connect: tls, allowH2: false });
-    const headers = Object.entries(request.headers ?? {}).flatMap(([name, value]) => [name, String(value)]);
-    return { dispatcher, headers, pathPrefix: url.pathname.replace(/\/$/, '') };
+    const credential = (await credentials?.get()) ?? {};
+    const { pair, authorization } = credential;
+    if (!connections || connections.cert !== pair?.cert) {
+      connections = { cert: pair?.cert, dispatcher: connectTo(target, pair) };
+    }
+    return {
+      dispatcher: connections.dispatcher.compose(onUnauthorized(() => credentials?.refused(credential))),
+      headers: authorization ? [...headers, 'authorization', authorization] : headers,
+      pathPrefix,
+    };
   });
 }
 
-async function loadConfig(flag: string | undefined): Promise<KubeConfig> {
-  // Imported here so that `uvip serve` doesn't carry it.
-  const { KubeConfig } = await import('@kubernetes/client-node');
-  const searched = process.env['KUBECONFIG']?.split(delimiter).filter(Boolean) ?? [];
-  if (searched.length === 0) searched.push(join(homedir(), '.kube', 'config'));
-  const paths = flag === undefined ? searched.filter(existsSync) : [flag];
-
-  const merged = new KubeConfig();
-  if (paths.length === 0) {
-    if (!process.env['KUBERNETES_SERVICE_HOST']) {
-      throw new Error(`no kubeconfig at ${searched.join(' or ')}: pass --kubeconfig, or set KUBECONFIG`);
-    }
-    merged.loadFromCluster();
-  }
-  for (const path of paths) {
-    const text = readText(path);
-    const one = new KubeConfig();
-    try {
-      one.loadFromString(text);
-    } catch (error) {
-      // Further lines would quote the file, which may hold a key.
-      throw new Error(`${path} is not a usable kubeconfig: ${errorMessage(error).split('\n')[0]}`, { cause: error });
-    }
-    one.makePathsAbsolute(dirname(resolve(path)));
-    // As in kubectl, the first file to define a name wins: lookups take the first match.
-    merged.clusters.push(...one.clusters);
-    merged.users.push(...one.users);
-    merged.contexts.push(...one.contexts);
-    merged.currentContext ||= one.currentContext;
-  }
-  return merged;
+function onUnauthorized(listener: () => void): Dispatcher.DispatcherComposeInterceptor {
+  return (dispatch) => (call, handler) => {
+    const onResponseStart = handler.onResponseStart?.bind(handler);
+    handler.onResponseStart = (controller, status, ...rest) => {
+      if (status === 401) listener();
+      onResponseStart?.(controller, status, ...rest);
+    };
+    return dispatch(call, handler);
+  };
 }

@@ -102,7 +102,7 @@ t.test('each mistake is named, and no secret is quoted', async (t) => {
   ];
   for (const [changes, message] of mistakes) t.throws(() => load(stringify(config(changes))), message);
   t.throws(() => load(''), /is not a kubeconfig/);
-  t.throws(() => load('a: 1\ntoken: "secret\n'), /^\/config is not valid YAML or JSON: missing char at line \d$/);
+  t.throws(() => load('a: 1\ntoken: "secret\n'), /^\/config is not valid YAML or JSON: line \d has a missing quote/);
 });
 
 t.test('a kubeconfig with any field replaced loads, or fails with a message of ours', async (t) => {
