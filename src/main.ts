@@ -28,3 +28,5 @@ process.stdout.on('error', () => {});
 const { runCli } = await import('./commands/cli.ts');
 const code = await runCli(process.argv.slice(2), stopping.signal);
 process.stdout.write('', () => process.exit(code));
+// A pager may take its time over a command's output, but a sidecar's stalled log mustn't keep it from ending.
+if (process.argv[2] === 'serve') setTimeout(() => process.exit(code), 1000);

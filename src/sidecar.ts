@@ -13,11 +13,14 @@ import { SharedPort } from './port/shared-port.ts';
 import { Handler } from './proxy/handler.ts';
 import { Listener, type ListenerOptions } from './server/listener.ts';
 import { InFlight } from './proxy/in-flight.ts';
+import { Admission } from './proxy/load/admission.ts';
+import { Buffers } from './proxy/load/buffers.ts';
 import { WatchManager } from './proxy/watch/manager.ts';
 import type { UpdateRouting } from './routing/update-routing.ts';
 import { sleep } from './runtime/wait.ts';
 import { AdminServer } from './telemetry/admin.ts';
-import { createLogger, errorMessage, type Logger } from './runtime/log.ts';
+import { createLogger, errorMessage, LogOutput, type Logger } from './runtime/log.ts';
+import { LoadMetrics } from './telemetry/load-metrics.ts';
 import { RequestMetrics } from './telemetry/request-metrics.ts';
 import { registerProcessMetrics, registerStateMetrics } from './telemetry/state-metrics.ts';
 import { WatchMetrics } from './telemetry/watch-metrics.ts';
@@ -31,10 +34,11 @@ export interface SidecarOptions {
   readonly cluster: Omit<ClusterOptions, 'credentials' | 'rules' | 'report' | 'log'>;
   readonly updateRouting: UpdateRouting;
   readonly resumeWatches: boolean;
+  readonly maxBufferBytes: number;
   /** The flags that should be the same on every node, by name, for `uvip status` to compare. */
   readonly settings: Readonly<Record<string, string>>;
   readonly gate: Omit<GateOptions, 'cluster' | 'log' | 'registry'>;
-  readonly listener: Omit<ListenerOptions, 'credentials' | 'log' | 'handle'>;
+  readonly listener: Omit<ListenerOptions, 'credentials' | 'log' | 'metrics' | 'handle'>;
   readonly shutdown: { readonly delayMs: number; readonly watchGraceMs: number };
 }
 
@@ -49,12 +53,13 @@ type Parts = ReturnType<typeof assemble>;
 
 /** Resolves after `stop` has aborted and the sidecar has drained. */
 export async function runSidecar(options: SidecarOptions, stop: AbortSignal): Promise<void> {
-  const log = createLogger(options.logLevel);
+  const output = new LogOutput(process.stdout);
+  const log = createLogger(options.logLevel, output);
   // A library can throw from an event of one client's socket, which must not end everyone else's watches. The
   // sidecar's own tasks never get here: each is awaited, and its failure stops the process.
   process.on('uncaughtException', (error) => log.error({ err: error, stack: error.stack }, 'unexpected error'));
   // Only a sidecar that has lost a shared port goes round again.
-  do await runOnce(assemble(options, log), options, stop);
+  do await runOnce(assemble(options, log, output), options, stop);
   while (!stop.aborted);
   log.info('stopped');
 }
@@ -75,7 +80,7 @@ async function runOnce(parts: Parts, options: SidecarOptions, stop: AbortSignal)
 
 /** Until `stop` aborts, or a shared port has gone to another process. */
 async function serve(parts: Parts, options: SidecarOptions, stop: AbortSignal): Promise<void> {
-  const { cluster, gate, watches, inFlight, handler, listener, admin, sharedPort, log } = parts;
+  const { cluster, gate, watches, buffers, inFlight, handler, listener, admin, sharedPort, log } = parts;
   const address = formatHostPort(options.listener.address);
   log.info({ version: VERSION, address, apiserver: cluster.view().local.id }, sharedPort ? 'starting' : 'listening');
 
@@ -85,6 +90,7 @@ async function serve(parts: Parts, options: SidecarOptions, stop: AbortSignal): 
     cluster.run(running.signal),
     sharedPort ? sharedPort.handOver.runGate(gate, running.signal) : gate.run(running.signal),
     watches.run(running.signal),
+    buffers.run(running.signal),
   ]);
   handler.startingUp = firstSync(cluster).then(() => (handler.startingUp = undefined));
   // A task that fails has left the view stale, and a restart is the safe way on.
@@ -105,7 +111,7 @@ async function serve(parts: Parts, options: SidecarOptions, stop: AbortSignal): 
   await tasks;
 }
 
-function assemble(options: SidecarOptions, log: Logger) {
+function assemble(options: SidecarOptions, log: Logger, output: LogOutput) {
   const registry = new Registry();
   const credentials = new Credentials(options.credentials);
   const rules = new HeaderRulesSource(options.requestHeaders, log);
@@ -133,8 +139,12 @@ function assemble(options: SidecarOptions, log: Logger) {
   cluster.onViewChange(() => watches.viewChanged());
   const inFlight = new InFlight();
   const metrics = new RequestMetrics(registry);
+  const loadMetrics = new LoadMetrics(registry);
+  const admission = new Admission(options.maxBufferBytes / 4, loadMetrics);
+  const buffers = new Buffers(options.maxBufferBytes, admission, loadMetrics);
   const listener = new Listener({
     ...options.listener,
+    metrics: loadMetrics,
     credentials,
     log,
     handle: (exchange) => void handler.handle(exchange),
@@ -152,6 +162,9 @@ function assemble(options: SidecarOptions, log: Logger) {
     discovery,
     watches,
     inFlight,
+    admission,
+    buffers,
+    bodyBytes: options.maxBufferBytes / 8,
     metrics,
     updateRouting,
     log,
@@ -166,6 +179,9 @@ function assemble(options: SidecarOptions, log: Logger) {
     ready: () => notReadyReason() === undefined,
     storageVersionApi: () => cluster.storageVersions.available,
     connections: () => listener.connections.size,
+    queuedRequests: () => admission.waiting,
+    bufferedBytes: () => buffers.bytes,
+    droppedLogLines: () => output.droppedLines,
     inFlight: () => ({ request: inFlight.requests, watch: inFlight.watches.size, stream: inFlight.streams }),
     watchesByRoute: () => watches.countByRoute(),
     discoveryMerges: () => discovery.merges,
@@ -175,6 +191,7 @@ function assemble(options: SidecarOptions, log: Logger) {
     cluster,
     gate,
     watches,
+    buffers,
     inFlight,
     handler,
     listener,

@@ -18,6 +18,9 @@ const SERVED = { [requests('local', 'local', 200)]: perMinute(1000) };
 const BUG = requests('none', 'internal-error', 500);
 const EXPIRY = 'uvip_certificate_expiry_timestamp_seconds{flag="kubeconfig"}';
 const AGE = 'uvip_crd_gate_closed_age_seconds{crd="widgets.example.com"}';
+const CLIENT_EXPIRY = 'uvip_client_certificate_expiration_seconds';
+const DELAY = 'uvip_event_loop_delay_seconds';
+const SHED = 'uvip_shed_total{cause="queue-full"}';
 const publications = (result: string) => `uvip_crd_publications_total{result="${result}"}`;
 const barriers = (result: string) => `uvip_crd_barriers_total{result="${result}"}`;
 
@@ -26,6 +29,12 @@ const down = (since: number, forgetAt: number | '+Inf') => ({
   [b('down_since_timestamp_seconds')]: `_x20 ${since}`,
   [b('forget_timestamp_seconds')]: `_x20 ${forgetAt}`,
 });
+
+/** Of 100 observations a minute, how many are at most each bound. */
+function histogram(name: string, counts: Record<number, number>): Series {
+  const buckets = Object.entries({ ...counts, '+Inf': 100 });
+  return Object.fromEntries(buckets.map(([bound, count]) => [`${name}_bucket{le="${bound}"}`, perMinute(count)]));
+}
 
 /** A gauge that is bad when it lasts. */
 function lasting(selector: string, good: number, bad: number, context: Series = {}) {
@@ -76,9 +85,21 @@ export const ALERT_CASES: Record<string, { fires: Series[]; quiet: Series[]; aft
     ],
   },
   UvipInternalErrors: { fires: [{ [BUG]: '_x17 1 1 1 1' }, { [BUG]: briefly(3, 4) }], quiet: [{ [BUG]: always(3) }] },
-  UvipOverloaded: lasting('nodejs_eventloop_lag_p90_seconds', 0.11, 0.2),
+  UvipOverloaded: {
+    fires: [histogram(DELAY, { 0.05: 80, 0.1: 100 })],
+    quiet: [histogram(DELAY, { 0.05: 95, 0.1: 100 })],
+  },
+  UvipSheddingLoad: { fires: [{ [SHED]: perMinute(1) }], quiet: [{ [SHED]: briefly(0, 500) }, { [SHED]: always(9) }] },
   UvipCertificateExpiring: lasting(EXPIRY, 31 * DAY, 29 * DAY),
   UvipCertificateAlmostExpired: lasting(EXPIRY, 4 * DAY, 2 * DAY),
+  UvipClientCertificateExpiring: {
+    fires: [histogram(CLIENT_EXPIRY, { [4 * DAY]: 0, [7 * DAY]: 5, [30 * DAY]: 100 })],
+    quiet: [histogram(CLIENT_EXPIRY, { [7 * DAY]: 0, [30 * DAY]: 100 })],
+  },
+  UvipClientCertificateAlmostExpired: {
+    fires: [histogram(CLIENT_EXPIRY, { 0: 5, [DAY]: 5, [30 * DAY]: 100 })],
+    quiet: [histogram(CLIENT_EXPIRY, { [DAY]: 0, [2 * DAY]: 100 })],
+  },
   UvipCredentialsUnusable: lasting('uvip_credentials_reload_failing{flag="kubeconfig"}', 0, 1),
   UvipGateStuck: alsoQuiet(
     lasting(AGE, 30, 90, {

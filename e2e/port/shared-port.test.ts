@@ -6,7 +6,7 @@ import { confirmed, Widgets } from '../../testing/fixtures/widgets.ts';
 import { runInOwnNetwork } from '../../testing/fixtures/own-network.ts';
 import { Sidecar } from '../../testing/control-plane/sidecar.ts';
 import { Endpoint, eventually, needs, NEW, PORTS, startCluster, writeKeyPair } from '../../testing/index.ts';
-import { startWebhook } from '../../testing/stand-ins/webhook.ts';
+import { startWebhook, WEBHOOKS } from '../../testing/stand-ins/webhook.ts';
 
 runInOwnNetwork();
 
@@ -49,7 +49,7 @@ t.test('a sidecar in a pod of its own', needs('ip'), async (t) => {
     await t.resolves(once(overIpv6, 'connect'));
     overIpv6.destroy();
     const own = a.apiserver.auditEvents().filter((event) => event.objectRef?.resource === 'leases');
-    t.match(own.find((event) => event.userAgent.startsWith('uvip/')).user, { username: 'uvip' });
+    t.match(own.find((event) => event.userAgent?.startsWith('uvip/')).user, { username: 'uvip' });
   });
 
   await t.test('follows a renewed front-proxy pair in its own calls', async (t) => {
@@ -88,6 +88,7 @@ t.test('a sidecar in a pod of its own', needs('ip'), async (t) => {
     const stopped = next.stop('SIGTERM');
     await a.sidecar.ready();
     t.match(await stopped, { code: 0 });
+    await a.direct.delete(`${WEBHOOKS}/e2e`);
     t.equal((await widgets.apply(new Endpoint(site, a.uvip.host), 'back')).status, 201);
   });
 

@@ -20,6 +20,8 @@ const FITS_HEADER = /^[!-~\x80-\xff](?:[ -~\x80-\xff]*[!-~\x80-\xff])?$/;
 /** The certificate that one connection presented. */
 export class ClientCertificate {
   readonly subject: Subject;
+  /** In milliseconds since the epoch. */
+  readonly expiresAt: number;
   readonly #leaf: X509Certificate;
   readonly #intermediates: readonly X509Certificate[];
   readonly #accepted: boolean;
@@ -39,6 +41,7 @@ export class ClientCertificate {
     this.#leaf = new X509Certificate(presented.raw);
     this.#intermediates = accepted ? issuers.map(({ raw }) => new X509Certificate(raw)) : [];
     this.#accepted = accepted;
+    this.expiresAt = this.#leaf.validToDate.getTime();
     this.subject = readSubject(presented);
   }
 

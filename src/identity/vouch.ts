@@ -1,6 +1,7 @@
 /** The headers with which a request goes on, so that the apiserver sees who uvip saw. */
 import { filterHeaders, type HeaderList } from '../http/headers.ts';
 import { HOP_HEADER, OLD_HOP_HEADER } from '../http/protocol.ts';
+import { Refusal } from '../kube/status.ts';
 import { CLIENT_VERSION_HEADER, compareVersions, parseVersion, type Version } from '../routing/version.ts';
 import type { Catalog } from '../routing/view.ts';
 import type { Subject } from './client-certificate.ts';
@@ -10,7 +11,8 @@ import { unauthorized, type Identity } from './identify.ts';
 /** What the chosen apiserver would make of a certificate, and what it takes from headers. */
 export interface TargetServer {
   readonly catalog: Catalog | undefined;
-  readonly takesUid: boolean;
+  /** Undefined until a review has shown it. */
+  readonly takesUid: boolean | undefined;
 }
 
 const CREDENTIAL_ID_KEY = 'authentication.kubernetes.io%2fcredential-id';
@@ -85,6 +87,13 @@ function addSubject(
     headers.push(send.extraPrefix + CREDENTIAL_ID_KEY, subject.credentialId);
   }
   if (uid !== undefined && since(catalog?.version, UID_SINCE)) {
+    if (takesUid === undefined) {
+      throw new Refusal(
+        503,
+        'not-synced',
+        "it isn't known yet whether the apiserver takes a certificate's UID; try again",
+      );
+    }
     if (!takesUid)
       throw unauthorized('the client certificate has a UID, and the apiserver lacks --requestheader-uid-headers');
     headers.push(send.uid, uid);

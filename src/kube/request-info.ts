@@ -118,5 +118,6 @@ export function isTrue(value: string | undefined): boolean {
 
 function percentDecode(text: string): string {
   if (!text.includes('%')) return text;
-  return text.replace(/%([0-9a-f]{2})/gi, (_, hex: string) => String.fromCharCode(parseInt(hex, 16)));
+  // Unlike decodeURIComponent, this gives one character for each byte. `%u` is its own form, which Go doesn't know.
+  return unescape(text.replaceAll('%u', '%25u'));
 }

@@ -9,6 +9,7 @@ const REASONS = {
   405: 'MethodNotAllowed',
   408: 'Timeout',
   413: 'RequestEntityTooLarge',
+  414: 'BadRequest',
   429: 'TooManyRequests',
   431: 'BadRequest',
   500: 'InternalError',

@@ -9,16 +9,21 @@ export const MAX_BODY_BYTES = 3 * 2 ** 20;
 const PROMPT_MS = 100;
 /** The apiserver's limit for a write. */
 const WHOLE_MS = 34_000;
-const TOTAL_BYTES = 64 * 2 ** 20;
-/** What a connection may hold even when others have used up the total. */
+/** What a connection may hold when others have used up the budget, until twice the budget is held. */
 const CONNECTION_BYTES = 256 * 1024;
+/** Each piece of a body costs as much CPU as kilobytes do. Past this many, they must have a sane size on average. */
+const FREE_PIECES = 4096;
+const LEAST_PIECE_BYTES = 16;
+
+const EMPTY = Buffer.alloc(0);
 
 /** The bytes of request bodies that uvip holds for one class of callers, over all connections. */
 export interface BodyBudget {
+  readonly limit: number;
   held: number;
 }
 
-type Stop = 'whole' | 'slow' | 'large' | 'crowded' | 'gone';
+type Stop = 'whole' | 'slow' | 'large' | 'crowded' | 'fragmented' | 'gone';
 
 /** A request's body. One that arrives promptly is held whole, which is cheaper to send and can be sent elsewhere. */
 export class RequestBody {
@@ -29,7 +34,9 @@ export class RequestBody {
   readonly #exchange: Exchange;
   readonly #source: Readable;
   readonly #budget: BodyBudget;
-  #chunks: Buffer[] = [];
+  /** Its first `bytes` bytes are the body so far. Keeping each piece would keep the socket buffer that it is cut from. */
+  #buffer: Buffer = EMPTY;
+  #pieces = 0;
   #whole: Buffer | undefined;
 
   constructor(exchange: Exchange, source: Readable, budget: BodyBudget) {
@@ -55,6 +62,7 @@ export class RequestBody {
       throw new Refusal(413, 'body-too-large', `the request's body is over ${MAX_BODY_BYTES} bytes`);
     if (stop === 'crowded')
       throw new Refusal(429, 'too-many-bodies', 'too many large requests are under way; try again');
+    if (stop === 'fragmented') throw new Refusal(400, 'body-fragmented', "the request's body comes in too many pieces");
     throw new Refusal(408, 'body-too-slow', "the request's body didn't arrive in time");
   }
 
@@ -66,7 +74,7 @@ export class RequestBody {
   /** Call it once the request is over. */
   release(): void {
     this.#hold(-this.bytes);
-    this.#chunks = [];
+    this.#buffer = EMPTY;
     this.#whole = undefined;
   }
 
@@ -75,6 +83,7 @@ export class RequestBody {
     const exchange = this.#exchange;
     if (exchange.closed) return Promise.resolve('gone');
     if (this.bytes > MAX_BODY_BYTES) return Promise.resolve('large');
+    if (this.#isFragmented) return Promise.resolve('fragmented');
     return new Promise((resolve) => {
       const stop = (why: Stop) => {
         clearTimeout(timer);
@@ -82,16 +91,15 @@ export class RequestBody {
         resolve(why);
       };
       const onData = (chunk: Buffer) => {
-        this.#chunks.push(chunk);
-        this.#hold(chunk.length);
+        this.#append(chunk);
         if (this.bytes > MAX_BODY_BYTES) stop('large');
-        else if (this.#budget.held > TOTAL_BYTES && exchange.connection.heldBytes > CONNECTION_BYTES) stop('crowded');
+        else if (this.#isFragmented) stop('fragmented');
+        else if (this.#isCrowded) stop('crowded');
       };
       const onEnd = () => {
         // Node also ends the body of a stream that was cancelled halfway.
         if (exchange.closed || !source.readableEnded) return stop('gone');
-        this.#whole = this.#chunks.length === 1 ? this.#chunks[0] : Buffer.concat(this.#chunks);
-        this.#chunks = [];
+        this.#whole = this.#buffer.subarray(0, this.bytes);
         this.complete = true;
         stop('whole');
       };
@@ -103,7 +111,8 @@ export class RequestBody {
 
   async *#stream(): AsyncIterable<Buffer> {
     let left = Number(firstHeader(this.#exchange.headers, 'content-length') ?? Infinity);
-    for (const part of [this.#chunks, this.#source.iterator({ destroyOnReturn: false }) as AsyncIterable<Buffer>]) {
+    const held = this.bytes > 0 ? [this.#buffer.subarray(0, this.bytes)] : [];
+    for (const part of [held, this.#source.iterator({ destroyOnReturn: false }) as AsyncIterable<Buffer>]) {
       for await (const chunk of part) {
         left -= chunk.length;
         this.complete = left <= 0;
@@ -113,6 +122,30 @@ export class RequestBody {
     }
     if (this.#exchange.closed) throw new Error('the client left in the middle of its body');
     this.complete = true;
+  }
+
+  get #isFragmented(): boolean {
+    return this.#pieces > FREE_PIECES + this.bytes / LEAST_PIECE_BYTES;
+  }
+
+  get #isCrowded(): boolean {
+    const { held, limit } = this.#budget;
+    return held > (this.#exchange.connection.heldBytes > CONNECTION_BYTES ? limit : 2 * limit);
+  }
+
+  #append(chunk: Buffer): void {
+    const needed = this.bytes + chunk.length;
+    if (this.#pieces++ === 0) {
+      this.#buffer = chunk;
+    } else {
+      if (needed > this.#buffer.length) {
+        const grown = Buffer.allocUnsafe(Math.max(needed, Math.min(2 * this.bytes, MAX_BODY_BYTES)));
+        this.#buffer.copy(grown, 0, 0, this.bytes);
+        this.#buffer = grown;
+      }
+      chunk.copy(this.#buffer, this.bytes);
+    }
+    this.#hold(chunk.length);
   }
 
   #hold(bytes: number): void {

@@ -1,5 +1,13 @@
 /** Sends one request to one server. It chooses no server, and retries nothing. */
-import { headerBytes, headerValues, withHeader, withoutHeaders, type HeaderList } from '../http/headers.ts';
+import { isIP } from 'node:net';
+import {
+  firstHeader,
+  headerBytes,
+  headerValues,
+  withHeader,
+  withoutHeaders,
+  type HeaderList,
+} from '../http/headers.ts';
 import { HOP_HEADER } from '../http/protocol.ts';
 import type { Reply, SendAsCaller, Variation } from '../http/reply.ts';
 import type { HeaderRules } from '../identity/header-rules.ts';
@@ -62,14 +70,10 @@ export function routeHeaders({ warning }: Pick<Route, 'warning'>): HeaderList {
 
 function outgoingFor({ request, route, backend, rules }: Attempt, variation: Variation): Outgoing {
   const { exchange, identity, info } = request;
-  const target = { catalog: route.server.catalog, takesUid: backend.frontProxy.current?.takesUid ?? false };
+  const target = { catalog: route.server.catalog, takesUid: backend.frontProxy.current?.takesUid };
   let headers = vouchedHeaders(variation.headers ?? exchange.headers, identity, rules, target);
 
-  // The audit log reads the client's address from this header, and only from its first line.
-  const { address } = exchange.connection;
-  if (!headers.includes('x-forwarded-for')) headers.push('x-forwarded-for', address);
-  else
-    headers = withHeader(headers, 'x-forwarded-for', [...headerValues(headers, 'x-forwarded-for'), address].join(', '));
+  headers = withSourceAddresses(headers, exchange.connection.address);
   if (!route.server.local) headers = withHeader(headers, HOP_HEADER, 'true');
 
   const method = variation.method ?? exchange.method;
@@ -86,6 +90,19 @@ function outgoingFor({ request, route, backend, rules }: Attempt, variation: Var
     upgrade: exchange.upgrade,
     longRunning: isLongRunning(info),
   };
+}
+
+/** The audit log lists the first line of X-Forwarded-For, then X-Real-IP unless it is in there, then the sender. */
+function withSourceAddresses(headers: string[], sender: string): string[] {
+  if (!headers.includes('x-forwarded-for') && !headers.includes('x-real-ip')) {
+    headers.push('x-forwarded-for', sender);
+    return headers;
+  }
+  const forwarded = headerValues(headers, 'x-forwarded-for').join(', ');
+  const real = firstHeader(headers, 'x-real-ip') ?? '';
+  const isNew = isIP(real) !== 0 && !`,${forwarded.replaceAll(' ', '')},`.includes(`,${real},`);
+  const addresses = [forwarded, isNew && real !== sender ? real : '', sender];
+  return withHeader(headers, 'x-forwarded-for', addresses.filter(Boolean).join(', '));
 }
 
 async function transmit(

@@ -20,6 +20,8 @@ import type { Exchange } from '../server/exchange.ts';
 import type { Streamed } from './relay.ts';
 import { inspect, type ApiRequest, type Authentication } from './request.ts';
 import type { InFlight } from './in-flight.ts';
+import type { Admission } from './load/admission.ts';
+import type { Buffers, Holder } from './load/buffers.ts';
 
 /** Where two sidecars can share a node's port, only one of them at a time has the write gate. */
 export interface GateOwnership {
@@ -31,6 +33,10 @@ export interface GateOwnership {
 
 export interface HandlerOptions extends DispatcherOptions, Authentication {
   readonly inFlight: InFlight;
+  readonly admission: Admission;
+  readonly buffers: Buffers;
+  /** For the request bodies of each class of callers. */
+  readonly bodyBytes: number;
   readonly ownership?: GateOwnership | undefined;
 }
 
@@ -47,16 +53,21 @@ export class Handler {
   readonly #options: HandlerOptions;
   readonly #dispatcher: Dispatcher;
   /** Anyone can make uvip hold a body, and that must not crowd out callers whose certificates it has verified. */
-  readonly #budgets: Record<'verified' | 'others', BodyBudget> = { verified: { held: 0 }, others: { held: 0 } };
+  readonly #budgets: Record<'verified' | 'others', BodyBudget>;
 
   constructor(options: HandlerOptions) {
     this.#options = options;
     this.#dispatcher = new Dispatcher(options);
+    const limit = options.bodyBytes;
+    this.#budgets = { verified: { limit, held: 0 }, others: { limit, held: 0 } };
   }
 
   /** Never rejects. */
   async handle(exchange: Exchange): Promise<void> {
-    const { inFlight } = this.#options;
+    const { inFlight, admission, buffers, metrics } = this.#options;
+    const holder = buffers.track(exchange);
+    const { certificate } = exchange.connection;
+    if (certificate) metrics.certificateUsed(certificate.expiresAt);
     let request: ApiRequest | undefined;
     let answer: Reply | Streamed;
     let refusal: Refusal | undefined;
@@ -65,8 +76,12 @@ export class Handler {
       // A peer that starts at the same time needs this sidecar's answers for its own first sync.
       if (this.startingUp && firstHeader(exchange.headers, HOP_HEADER) !== 'true') await this.startingUp;
       request = inspect(exchange, this.#options);
-      if (exchange.body) await this.#prefetchBody(request, exchange.body);
+      const turn = admission.admit(request);
+      if (turn) request.readyAt = await turn.then(() => performance.now());
+      if (exchange.body) await this.#prefetchBody(request, exchange.body, holder);
       answer = await this.#answer(request);
+      admission.senders.observe(request, answer.status);
+      if ('relay' in answer && answer.status === 200 && request.info.verb === 'watch') holder.watch = answer.relay;
     } catch (error) {
       refusal = this.#asRefusal(error, exchange);
       if (request) refusal = refusalFor(request, refusal);
@@ -80,9 +95,9 @@ export class Handler {
     this.#finish(exchange, request, answer);
   }
 
-  async #prefetchBody(request: ApiRequest, source: Readable): Promise<void> {
+  async #prefetchBody(request: ApiRequest, source: Readable, holder: Holder): Promise<void> {
     const { exchange, vouched } = request;
-    request.body = new RequestBody(exchange, source, this.#budgets[vouched ? 'verified' : 'others']);
+    holder.body = request.body = new RequestBody(exchange, source, this.#budgets[vouched ? 'verified' : 'others']);
     await request.body.prefetch();
     // It would take a place at a write gate, and never be heard to leave.
     if (exchange.closed) throw new Error('the client has left');
@@ -108,7 +123,11 @@ export class Handler {
     if (info.path.startsWith(SIDECAR_PATH_PREFIX)) return this.#answerSidecar(request);
     if (!isAlwaysLocal(info)) return undefined;
     const instance = this.#instanceForProbe(exchange);
-    if (instance === OTHER_SIDECAR) throw new Refusal(400, 'wrong-sidecar', 'this is not the expected server');
+    if (instance === OTHER_SIDECAR) {
+      // Or the prober would stay here after the address has gone to the right server.
+      exchange.connection.retire();
+      throw new Refusal(400, 'wrong-sidecar', 'this is not the expected server');
+    }
     if (this.shuttingDown && /^\/readyz\/?$/.test(info.path)) throw new Refusal(503, 'shutting-down', 'shutting down');
     // A peer that hears 200 sends traffic at once, so the apiserver being ready isn't enough.
     const { local } = this.#options.cluster.view();

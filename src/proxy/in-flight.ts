@@ -43,7 +43,7 @@ export class InFlight {
         .filter((open) => !ended.has(open))
         .take(Math.ceil(perStep))) {
         ended.add(relay);
-        relay.endGently();
+        relay.endGently('shutdown');
       }
       await sleep(STEP_MS);
       const elapsed = performance.now() - started;

@@ -10,7 +10,7 @@ import { tunnel } from './tunnel.ts';
 /** A response that has begun to reach the client, and goes on by itself. */
 export interface Streamed {
   readonly status: number;
-  readonly relay: Pick<Relay, 'endGently'>;
+  readonly relay: { endGently(cause: 'shutdown' | 'slow-reader'): void };
 }
 
 /** The request failed before the client was told anything. */
@@ -170,14 +170,14 @@ export class Relay implements Receiver, WaitingRead {
     } catch (error) {
       this.giveUp(error as Error);
     }
-    exchange.out.on('drain', () => this.#transfer?.resume());
+    exchange.out.on('drain', () => this.#resume());
     pending.resolve({ status: this.#status, relay: this });
     return chunks.length === 0 || this.#write(Buffer.concat(chunks));
   }
 
   #divert(out: Writable): void {
     this.#out = out;
-    out.on('drain', () => this.#transfer?.resume()).on('close', this.#onExchangeClose);
+    out.on('drain', () => this.#resume()).on('close', this.#onExchangeClose);
     // A watch's exchange sees many relays, and must not keep those that are over.
     this.#exchange.offClose(this.#onExchangeClose);
     const pending = this.#settle();
@@ -191,7 +191,13 @@ export class Relay implements Receiver, WaitingRead {
     // A response that can have no body, such as one to HEAD, is ended along with its head.
     const room = out.writableEnded || out.write(chunk);
     noteSpent(chunk);
+    if (!room) this.#exchange.pausedSource = this.#transfer;
     return room;
+  }
+
+  #resume(): void {
+    this.#exchange.pausedSource = this.#exchange.stalledSince = undefined;
+    this.#transfer?.resume();
   }
 
   #finish() {

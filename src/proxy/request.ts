@@ -40,6 +40,10 @@ const CONTROLLER_MANAGER = /^(?:kube|cloud)-controller-manager\//;
 const TARGET = /^\/[!-~\x80-\xff]*$/;
 const BROKEN_ESCAPE = /^[^?]*%(?![0-9a-f]{2})/i;
 
+/** Far beyond any real request. Each segment, escape and parameter costs CPU before anyone is authenticated. */
+const MAX_PATH_BYTES = 16 * 1024;
+const MAX_PARAMETERS = 10_000;
+
 /** Throws a Refusal if its identity can't be passed on, or it makes no sense. */
 export function inspect(exchange: Exchange, { credentials, rules }: Authentication): ApiRequest {
   const identity = identify(exchange, exchange.connection.certificate, {
@@ -49,6 +53,7 @@ export function inspect(exchange: Exchange, { credentials, rules }: Authenticati
     proxyLeaf: credentials.proxyPair.current.leaf,
   });
   const { method, target, headers, upgrade } = exchange;
+  if (target.length > MAX_PARAMETERS) checkSize(target);
   if (!TARGET.test(target) || method === 'CONNECT') {
     throw new Refusal(400, 'bad-request', "the request's target must be a path, without spaces or control characters");
   }
@@ -87,4 +92,14 @@ export function inspect(exchange: Exchange, { credentials, rules }: Authenticati
     readyAt: performance.now(),
     sentAt: undefined,
   };
+}
+
+function checkSize(target: string): void {
+  const mark = target.indexOf('?');
+  if ((mark < 0 ? target.length : mark) > MAX_PATH_BYTES) {
+    throw new Refusal(414, 'target-too-large', `the request's path is over ${MAX_PATH_BYTES} bytes`);
+  }
+  if (target.split('&', MAX_PARAMETERS + 1).length > MAX_PARAMETERS) {
+    throw new Refusal(414, 'target-too-large', `the request's query has over ${MAX_PARAMETERS} parameters`);
+  }
 }

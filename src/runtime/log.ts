@@ -1,16 +1,35 @@
-import { pino, type Logger } from 'pino';
+import type { Writable } from 'node:stream';
+import { pino, type Logger, type LoggerOptions } from 'pino';
 
 export type { Logger };
 
-export function createLogger(level: string): Logger {
-  return pino({
+const MAX_UNWRITTEN_BYTES = 2 ** 20;
+
+/** Drops the lines that can't be written. pino's own destination throws at a full disk, and blocks on a full pipe. */
+export class LogOutput {
+  droppedLines = 0;
+  readonly #stream: Writable;
+
+  constructor(stream: Writable) {
+    this.#stream = stream.on('error', () => {});
+  }
+
+  write(line: string): void {
+    if (this.#stream.writableLength > MAX_UNWRITTEN_BYTES) this.droppedLines++;
+    else this.#stream.write(line, (error) => error && this.droppedLines++);
+  }
+}
+
+export function createLogger(level: string, output: LogOutput): Logger {
+  const options: LoggerOptions = {
     level,
     base: null,
     timestamp: pino.stdTimeFunctions.isoTime,
     formatters: { level: (label) => ({ level: label }) },
     // Only the message: errors of HTTP libraries carry request details, tokens among them.
     serializers: { err: errorMessage },
-  });
+  };
+  return pino(options, output);
 }
 
 export function errorMessage(error: unknown): string {

@@ -11,6 +11,8 @@ export class Connection implements ChannelOwner {
   readonly certificate: ClientCertificate | undefined;
   /** Set if it speaks HTTP/2. */
   session: ServerHttp2Session | undefined;
+  /** The verified certificate or token that was last used on it. Never log it. */
+  credential: string | undefined;
   /** Requests that are open on it. */
   open = 0;
   /** When the last of them ended. One that is still sending its first headers counts as idle. */

@@ -31,11 +31,21 @@ export class ConnectionTracker {
 
   /** A newcomer's own address gives way first, so that a flood displaces itself. False if all are busy. */
   evictIdlest(newcomer: string): boolean {
-    const idlest = this.#idlest(newcomer) ?? this.#idlest();
-    if (!idlest) return false;
-    this.#all.delete(idlest);
-    idlest.destroy();
-    return true;
+    return this.#evict(this.#idlest(newcomer) ?? this.#idlest());
+  }
+
+  /**
+   * Closes the newest connection of whoever has more than a fair share: the address that has most, if that is more than
+   * the newcomer's would, or a credential that has over half of all, as behind a balancer that hides addresses.
+   */
+  evictGreediest(newcomer: string): boolean {
+    const byAddress = Map.groupBy(this.#all, ({ address }) => address);
+    const byCredential = Map.groupBy(this.#all, ({ credential }) => credential);
+    byCredential.delete(undefined);
+    const ofCredential = largest(byCredential);
+    if (ofCredential.length > Math.max(1, this.#all.size / 2)) return this.#evict(ofCredential.at(-1));
+    const ofAddress = largest(byAddress);
+    return ofAddress.length > (byAddress.get(newcomer)?.length ?? 0) + 1 && this.#evict(ofAddress.at(-1));
   }
 
   /** Call it every SWEEP_INTERVAL_MS. */
@@ -61,6 +71,13 @@ export class ConnectionTracker {
     for (const connection of this.#all) connection.destroy();
   }
 
+  #evict(connection: Connection | undefined): boolean {
+    if (!connection) return false;
+    this.#all.delete(connection);
+    connection.destroy();
+    return true;
+  }
+
   /** A client that stalls and then dies sends no FIN, and Node can miss a reset that comes while it is writing. */
   #ping(connection: Connection): void {
     const { session } = connection;
@@ -81,4 +98,8 @@ export class ConnectionTracker {
     }
     return idlest;
   }
+}
+
+function largest(groups: Map<unknown, Connection[]>): Connection[] {
+  return groups.values().reduce((most, group) => (group.length > most.length ? group : most), []);
 }

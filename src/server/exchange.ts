@@ -19,6 +19,10 @@ export interface Exchange {
   readonly out: Writable;
   /** The client has left, or the response is over. */
   readonly closed: boolean;
+  /** What feeds `out`, while it waits for the client to read. */
+  pausedSource: { readonly bufferedBytes: number } | undefined;
+  /** When data was first seen to wait, with no progress since. */
+  stalledSince: number | undefined;
   onClose(listener: () => void): void;
   offClose(listener: () => void): void;
   /** Sends the head at once. */

@@ -17,6 +17,8 @@ export class Http1Exchange implements Exchange {
   readonly body: IncomingMessage | undefined;
   readonly upgrade: string | undefined;
   readonly out: ServerResponse;
+  pausedSource: Exchange['pausedSource'];
+  stalledSince: number | undefined;
   #listeners: (() => void)[] = [];
   #closed = false;
 

@@ -15,6 +15,8 @@ export class Http2Exchange implements Exchange {
   readonly body: ServerHttp2Stream | undefined;
   readonly upgrade = undefined;
   readonly out: ServerHttp2Stream;
+  pausedSource: Exchange['pausedSource'];
+  stalledSince: number | undefined;
   #listeners: (() => void)[] = [];
 
   constructor(connection: Connection, stream: ServerHttp2Stream, fields: IncomingHttpHeaders, raw: readonly string[]) {

@@ -9,6 +9,7 @@ import type { Credentials } from '../credentials/credentials.ts';
 import { plainAddress, type HostPort } from '../http/address.ts';
 import { MAX_HEADER_BYTES, MAX_HTTP2_HEADER_LINES } from '../http/headers.ts';
 import { ErrorLogger, type Logger } from '../runtime/log.ts';
+import type { LoadMetrics } from '../telemetry/load-metrics.ts';
 import { Connection } from './client-connection.ts';
 import { ConnectionTracker, IDLE_TIMEOUT_MS, SWEEP_INTERVAL_MS } from './connection-tracker.ts';
 import type { Exchange } from './exchange.ts';
@@ -26,6 +27,7 @@ export interface ListenerOptions {
   readonly maxStreams: number;
   readonly goawayChance: number;
   readonly log: Logger;
+  readonly metrics: Pick<LoadMetrics, 'shed'>;
   readonly handle: (exchange: Exchange) => void;
 }
 
@@ -35,6 +37,8 @@ const HEADER_TIMEOUT_MS = 32_000;
 const MAX_PIPELINED = 100;
 const STREAM_WINDOW_BYTES = 256 * 1024;
 const SESSION_WINDOW_BYTES = 4 * 2 ** 20;
+
+const USE_HTTPS = 'HTTP/1.0 400 Bad Request\r\n\r\nuvip: this port speaks HTTPS, and the request was plain HTTP\n';
 
 /** The secure port. It turns connections into exchanges, and knows nothing of Kubernetes. */
 export class Listener {
@@ -72,6 +76,9 @@ export class Listener {
     });
     server.on('request', (request, response) => this.#onHttp1(request, response));
     server.on('upgrade', (request, _socket, head) => this.#onUpgrade(request, head));
+    server.prependListener('tlsClientError', ({ code }: NodeJS.ErrnoException, socket: TLSSocket) => {
+      if (code === 'ERR_SSL_HTTP_REQUEST') this.#handshaking.get(remoteKey(socket))?.write(USE_HTTPS);
+    });
     server.on('error', (error) => server.listening && log.warn({ err: error }, 'cannot accept a connection'));
     credentials.onChange(() => {
       this.#tls = tlsSettings(credentials, tls, address.host);
@@ -143,6 +150,7 @@ export class Listener {
     }
     if (this.connections.size + this.#handshaking.size >= this.#options.maxConnections && !this.#makeRoom(socket)) {
       this.#full.report('--max-connections is reached, and none is idle');
+      this.#options.metrics.shed('connection-refused');
       socket.destroy();
       return false;
     }
@@ -156,9 +164,16 @@ export class Listener {
   /** Takes from the larger crowd, so that neither silent sockets nor idle connections can lock others out. */
   #makeRoom(newcomer: Socket): boolean {
     const { connections } = this;
-    if (this.#handshaking.size <= connections.size && connections.evictIdlest(plainAddress(newcomer.remoteAddress)))
+    const address = plainAddress(newcomer.remoteAddress);
+    const fewHandshakes = this.#handshaking.size <= connections.size;
+    if (fewHandshakes && connections.evictIdlest(address)) return true;
+    // A newcomer's handshake mustn't be the victim of the next newcomer, who may be the greedy one coming back.
+    if (fewHandshakes && connections.evictGreediest(address)) {
+      this.#options.metrics.shed('connection-evicted');
       return true;
-    const [oldest] = this.#handshaking;
+    }
+    const isOwn = ([key]: [string, Socket]) => key.startsWith(`${address} `);
+    const oldest = this.#handshaking.entries().find((entry) => !fewHandshakes || isOwn(entry));
     if (!oldest) return false;
     this.#handshaking.delete(oldest[0]);
     oldest[1].destroy();

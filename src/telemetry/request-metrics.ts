@@ -9,6 +9,7 @@ export class RequestMetrics {
   readonly #requests: Counter<'route' | 'reason' | 'code'>;
   readonly #retries: Counter<'cause'>;
   readonly #addedLatency: Histogram<'route'>;
+  readonly #certificateExpiry: Histogram;
 
   constructor(registry: Registry) {
     const registers = [registry];
@@ -31,6 +32,13 @@ export class RequestMetrics {
       buckets: [0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10],
       registers,
     });
+    this.#certificateExpiry = new Histogram({
+      name: 'uvip_client_certificate_expiration_seconds',
+      help: "What is left of the lifetime of each request's client certificate, which the apiserver no longer sees.",
+      // The apiserver's own, so that its alerts and dashboards carry over.
+      buckets: [0, 0.5, 1, 2, 6, 12, 24, 48, 96, 168, 720, 2160, 4320, 8640].map((hours) => hours * 3600),
+      registers,
+    });
     // rate() misses the first increase of a series that didn't exist before it.
     for (const cause of RETRY_CAUSES) this.#retries.inc({ cause }, 0);
     for (const route of ['local', 'peer']) this.#addedLatency.zero({ route });
@@ -38,6 +46,10 @@ export class RequestMetrics {
 
   answered(route: Route, reason: string, code: number): void {
     this.#requests.inc({ route, reason, code });
+  }
+
+  certificateUsed(expiresAt: number): void {
+    this.#certificateExpiry.observe((expiresAt - Date.now()) / 1000);
   }
 
   retried(cause: (typeof RETRY_CAUSES)[number]): void {

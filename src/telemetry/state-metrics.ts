@@ -12,6 +12,9 @@ export interface SidecarState {
   ready(): boolean;
   storageVersionApi(): boolean;
   connections(): number;
+  queuedRequests(): number;
+  bufferedBytes(): number;
+  droppedLogLines(): number;
   inFlight(): Record<'request' | 'watch' | 'stream', number>;
   watchesByRoute(): Record<'local' | 'peer' | 'none', number>;
   discoveryMerges(): number;
@@ -32,6 +35,17 @@ export function registerStateMetrics(registry: Registry, state: SidecarState): v
       },
     });
     registry.registerMetric(metric);
+  }
+  function counter(name: string, help: string, value: () => number): void {
+    const metric: Counter = new Counter({
+      name,
+      help,
+      registers: [registry],
+      collect() {
+        metric.reset();
+        metric.inc(value());
+      },
+    });
   }
   const single = (name: string, help: string, value: () => number | boolean) =>
     gauge(name, help, [], () => [[{}, value()]]);
@@ -55,6 +69,12 @@ export function registerStateMetrics(registry: Registry, state: SidecarState): v
     state.storageVersionApi(),
   );
   single('uvip_connections', 'Open client connections.', () => state.connections());
+  single('uvip_requests_queued', "Requests that wait for their turn on the sidecar's thread.", () =>
+    state.queuedRequests(),
+  );
+  single('uvip_buffered_bytes', 'What open requests hold in memory, against --max-buffer-size.', () =>
+    state.bufferedBytes(),
+  );
   gauge('uvip_requests_in_flight', 'Open requests, watches, and other streams such as exec and logs.', ['kind'], () =>
     Object.entries(state.inFlight()).map(([kind, count]) => [{ kind }, count]),
   );
@@ -120,15 +140,10 @@ export function registerStateMetrics(registry: Registry, state: SidecarState): v
     () => state.credentials().map(({ flag, failing }) => [{ flag }, failing]),
   );
 
-  const merges: Counter = new Counter({
-    name: 'uvip_discovery_merges_total',
-    help: 'Discovery documents parsed and merged, as opposed to reused.',
-    registers: [registry],
-    collect() {
-      merges.reset();
-      merges.inc(state.discoveryMerges());
-    },
-  });
+  counter('uvip_discovery_merges_total', 'Discovery documents parsed and merged, as opposed to reused.', () =>
+    state.discoveryMerges(),
+  );
+  counter('uvip_log_lines_dropped_total', 'Log lines that could not be written.', () => state.droppedLogLines());
 }
 
 export function registerProcessMetrics(registry: Registry): void {

@@ -5,6 +5,7 @@ export const END_CAUSES = [
   'timeout',
   'apiserver',
   'shutdown',
+  'slow-reader',
   'not-resumable',
   'no-position',
   'no-server',

@@ -3,6 +3,8 @@ import type { Dispatcher } from 'undici';
 import { fieldLines, isEndToEnd, type HeaderFields } from '../http/headers.ts';
 import type { Outgoing, Receiver, Transfer } from './transfer.ts';
 
+/** undici doesn't say what it has read ahead. This is its parser's last piece, and the socket's own buffer. */
+const READ_AHEAD_BYTES = 128 * 1024;
 const ABORTED = new Error('the client has left');
 
 /** `lastRequest` closes the connection afterwards. */
@@ -34,6 +36,10 @@ class Http1Transfer implements Transfer, Dispatcher.DispatchHandler {
 
   constructor(receiver: Receiver) {
     this.#receiver = receiver;
+  }
+
+  get bufferedBytes(): number {
+    return this.#receiver && this.#controller?.paused ? READ_AHEAD_BYTES : 0;
   }
 
   resume(): void {

@@ -124,6 +124,10 @@ class Http2Transfer implements Transfer {
     return this.#receiver !== undefined;
   }
 
+  get bufferedBytes(): number {
+    return this.#receiver ? this.#stream.readableLength : 0;
+  }
+
   resume(): void {
     if (this.#receiver) this.#stream.resume();
   }

@@ -29,6 +29,8 @@ export interface Receiver {
 }
 
 export interface Transfer {
+  /** What has arrived while it is paused. */
+  readonly bufferedBytes: number;
   resume(): void;
   abort(): void;
 }

@@ -1,11 +1,17 @@
-import { spawnSync } from 'node:child_process';
+import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
-import { readFileSync, writeFileSync } from 'node:fs';
+import { openSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import t from 'tap';
+import { parseFlags } from '../../src/commands/flags/parse.ts';
+import { checkSettings } from '../../src/commands/serve/checks.ts';
+import { serveFlags } from '../../src/commands/serve/flags.ts';
 import { kubeconfigText } from '../../testing/clients/kubectl.ts';
 import { createAuthority, writeKeyPair } from '../../testing/control-plane/pki.ts';
+import { Endpoint } from '../../testing/clients/endpoint.ts';
+import { createSite, PORTS } from '../../testing/control-plane/site.ts';
+import { eventually } from '../../testing/eventually.ts';
 import { flagsPage } from '../../scripts/flags-page.ts';
 import manifest from '../../package.json' with { type: 'json' };
 
@@ -72,6 +78,57 @@ t.test('serve names every mistake, and stops before it binds', async (t) => {
   });
   t.match(uvip(['serve', ...flags]), { status: 1, stderr: /--admin-address: .*address already in use/ });
 });
+
+t.test('--apiserver takes the place of a kubeconfig, and must leave uvip an address', async (t) => {
+  const problems = (args) =>
+    checkSettings(parseFlags(serveFlags, ['--advertise-address=10.0.0.1', ...args]).values).join();
+  t.equal(problems(['--apiserver=https://127.0.0.2:6443', '--bind-address=::']), '');
+  t.match(problems([]), /--kubeconfig is required, unless --apiserver/);
+  t.match(problems(['--apiserver=https://127.0.0.2:6443', '--kubeconfig=k']), /takes the place of/);
+  t.match(problems(['--kubeconfig=k', '--apiserver-ca-file=c']), /needs --apiserver/);
+  t.match(problems(['--apiserver=https://localhost:6443']), /must name the one IP address/);
+  t.match(problems(['--apiserver=https://10.0.0.1:6443']), /--advertise-address is the apiserver's address/);
+  for (const url of ['http://127.0.0.2:6443', '127.0.0.2:6443', 'https://127.0.0.2:6443/api', 'https://a@127.0.0.2']) {
+    t.throws(() => serveFlags.apiserver.parse([url]), /expected https:/, url);
+  }
+});
+
+for (const [fault, stdout] of Object.entries({
+  'a full disk': () => openSync('/dev/full', 'w'),
+  'a reader that has stalled': () => 'pipe',
+})) {
+  t.test(`with ${fault} as its log, serve drops lines, goes on serving and ends at SIGTERM`, async (t) => {
+    const site = await createSite();
+    t.teardown(() => (site.release(), rmSync(site.dir, { recursive: true })));
+    const host = site.newAddress();
+    const serving = writeKeyPair(join(site.dir, 'serving'), await site.ca.issue({ user: 'serving', hosts: [host] }));
+    const flags = [
+      ...(await goodFlags(site.dir)),
+      `--tls-cert-file=${serving.certFile}`,
+      `--tls-private-key-file=${serving.keyFile}`,
+      `--bind-address=${host}`,
+      `--secure-port=${PORTS.secure}`,
+      `--admin-address=${host}:${PORTS.admin}`,
+      '--log-level=debug',
+      '--shutdown-delay-duration=0',
+    ];
+    const child = spawn(process.execPath, [join(ROOT, manifest.bin.uvip), 'serve', ...flags], {
+      stdio: ['ignore', stdout(), 'inherit'],
+      env: {},
+    });
+    t.teardown(() => child.kill('SIGKILL'));
+    const endpoint = new Endpoint(site, host);
+    await eventually('lines to be dropped', async () => {
+      // Each is logged with its path.
+      await Promise.all(Array.from({ length: 20 }, () => endpoint.request('/'.padEnd(16_000, 'x'), { as: {} })));
+      const metrics = await (await fetch(`http://${host}:${PORTS.admin}/metrics`)).text();
+      return /^uvip_log_lines_dropped_total [1-9]/m.test(metrics);
+    });
+    t.equal((await endpoint.request('/version', { as: {} })).status, 503);
+    child.kill('SIGTERM');
+    t.same(await once(child, 'exit'), [0, null]);
+  });
+}
 
 t.test('docs/reference/flags.md is what `node scripts/flags-page.ts` writes', async (t) => {
   t.equal(readFileSync(join(ROOT, 'docs/reference/flags.md'), 'utf8'), await flagsPage());

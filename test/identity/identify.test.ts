@@ -88,4 +88,5 @@ t.test("a certificate's extras are those that the apiserver's release would add"
   t.same(namesFor(32, false), ['x-remote-user', 'x-remote-group', id]);
   t.same(namesFor(33, true), ['x-remote-user', 'x-remote-group', id, 'x-remote-uid']);
   t.throws(() => namesFor(33, false), { status: 401 });
+  t.throws(() => namesFor(33, undefined), { status: 503 }, 'a review has yet to show whether it takes UIDs');
 });

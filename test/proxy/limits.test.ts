@@ -3,7 +3,7 @@ import { connect } from 'node:net';
 import { PassThrough } from 'node:stream';
 import t from 'tap';
 import { Refusal } from '../../src/kube/status.ts';
-import { bodyOf, ca, linesOf, onEveryRoute, PODS, startRig, until, WATCH, type Rig } from './rig.ts';
+import { bodyOf, ca, linesOf, onEveryRoute, PODS, shed, startRig, until, WATCH, type Rig } from './rig.ts';
 
 const CRDS = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
 const PREFACE = 'PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0';
@@ -86,6 +86,72 @@ t.test('silent sockets lock nobody out, and when all are busy a newcomer is clos
   await t.rejects(rig.raw());
   t.equal(rig.inFlight.watches.size, 3);
   t.match(rig.logs, [{ msg: 'closing new connections' }]);
+});
+
+t.test(
+  'an address that keeps every connection busy gives way to a newcomer, and not the other way round',
+  async (t) => {
+    const rig = await startRig(t, { maxConnections: 4 });
+    rig.apiserver.serve = serveWatches;
+    async function watch(localAddress) {
+      const client = await rig.raw(get(WATCH), { localAddress });
+      await until('its answer', () => client.received.includes('200'));
+      return client;
+    }
+    const greedy = [];
+    for (let i = 0; i < 4; i++) greedy.push(await watch('127.0.0.2'));
+    const newcomer = await watch('127.0.0.3');
+    await greedy[3].closed;
+    await t.rejects(watch('127.0.0.2'));
+    t.equal(newcomer.socket.destroyed, false);
+    t.same(await shed(rig), { 'connection-evicted': 1, 'connection-refused': 1 });
+  },
+);
+
+t.test('behind a balancer that hides addresses, a credential that has most connections gives way', async (t) => {
+  const rig = await startRig(t, { maxConnections: 4 });
+  rig.apiserver.serve = serveWatches;
+  const clients = [];
+  for (const token of ['greedy', 'greedy', 'greedy', 'modest', 'newcomer']) {
+    const client = await rig.raw(get(WATCH, `Authorization: Bearer ${token}\r\n`));
+    await until('its answer', () => client.received.includes('200'));
+    clients.push(client);
+  }
+  await clients[2].closed;
+  t.same(
+    clients.map(({ socket }) => socket.destroyed),
+    [false, false, true, false, false],
+  );
+});
+
+t.test('plain HTTP is told to use HTTPS', async (t) => {
+  const response = await fetch(`http://127.0.0.1:${(await startRig(t)).port}/version`);
+  t.match([response.status, await response.text()], [400, /speaks HTTPS/]);
+});
+
+t.test('a body in one-byte pieces is not collected, and one in small pieces arrives whole', async (t) => {
+  const rig = await startRig(t);
+  rig.gate.changeCrd = ({ send }: any) => send();
+  rig.apiserver.serve = async (request, response) => response.end(await bodyOf(request));
+  const post = (piece: string, count: number) => {
+    const pieces = `${piece.length.toString(16)}\r\n${piece}\r\n`.repeat(count);
+    return rig.raw(`POST ${CRDS} HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n${pieces}0\r\n\r\n`);
+  };
+  const refused = await post('x', 6000);
+  await until('the refusal', () => refused.received.includes('too many pieces'));
+  t.match(refused.received, /^HTTP\/1.1 400/);
+  const line = 'description: 20 bytes';
+  const taken = await post(line, 6000);
+  await until('the echo', () => taken.received.endsWith(`\r\n\r\n${line.repeat(6000)}`));
+});
+
+t.test('a path over 16 KiB, or over 10,000 parameters, gets 414', async (t) => {
+  const client = await (await startRig(t)).client('HTTP/1.1');
+  const targets = [16_384, 16_385].map((size) => '/'.padEnd(size, 'x'));
+  targets.push(...[9999, 10_000].map((count) => `${PODS}?${'&'.repeat(count)}`), `${PODS}?a=${'x'.repeat(500_000)}`);
+  const statuses = [];
+  for (const target of targets) statuses.push((await client.request(target)).status);
+  t.same(statuses, [200, 414, 200, 414, 200]);
 });
 
 t.test('idle and dead connections are closed, and live watches are not', async (t) => {

@@ -16,6 +16,9 @@ import { resourceKey } from '../../src/kube/api-discovery.ts';
 import { Handler } from '../../src/proxy/handler.ts';
 import { Listener, type ListenerOptions } from '../../src/server/listener.ts';
 import { InFlight } from '../../src/proxy/in-flight.ts';
+import { Admission } from '../../src/proxy/load/admission.ts';
+import { Buffers } from '../../src/proxy/load/buffers.ts';
+import { LoadMetrics } from '../../src/telemetry/load-metrics.ts';
 import { WatchManager } from '../../src/proxy/watch/manager.ts';
 import { WatchMetrics } from '../../src/telemetry/watch-metrics.ts';
 import { RequestMetrics } from '../../src/telemetry/request-metrics.ts';
@@ -131,10 +134,13 @@ function clusterOf(members, onChange) {
 interface RigOptions extends Partial<ListenerOptions> {
   /** The minor version of each peer. */
   peers?: number[];
+  queueBytes?: number;
+  bufferBytes?: number;
   watches?: { resume?: boolean; waitMs?: number };
 }
 
-export async function startRig(t: Test, { peers = [], watches: watchOptions, ...overrides }: RigOptions = {}) {
+export async function startRig(t: Test, options: RigOptions = {}) {
+  const { peers = [], watches: watchOptions, queueBytes = 2 ** 27, bufferBytes = 2 ** 29, ...overrides } = options;
   const members = await Promise.all([34, ...peers].map((minor, i) => startMember('abcd'[i], minor)));
   const [{ apiserver, upstream }] = members;
   const credentials: any = {
@@ -155,7 +161,10 @@ export async function startRig(t: Test, { peers = [], watches: watchOptions, ...
   const metrics = new WatchMetrics(registry);
   const watches = new WatchManager({ cluster, credentials, rules, metrics, log, resume: true, ...watchOptions });
   const stop = new AbortController();
-  const running = watches.run(stop.signal);
+  const loadMetrics = new LoadMetrics(registry);
+  const admission = new Admission(queueBytes, loadMetrics);
+  const buffers = new Buffers(bufferBytes, admission, loadMetrics);
+  const running = Promise.all([watches.run(stop.signal), buffers.run(stop.signal)]);
   const handler = new Handler({
     credentials,
     cluster,
@@ -164,6 +173,9 @@ export async function startRig(t: Test, { peers = [], watches: watchOptions, ...
     gate,
     discovery: { needsMerge: () => false } as any,
     inFlight,
+    admission,
+    buffers,
+    bodyBytes: 2 ** 26,
     metrics: new RequestMetrics(registry),
     updateRouting: 'local',
     log,
@@ -175,6 +187,7 @@ export async function startRig(t: Test, { peers = [], watches: watchOptions, ...
     maxConnections: 1000,
     maxStreams: 1000,
     goawayChance: 0,
+    metrics: loadMetrics,
     log,
     handle: (exchange) => void handler.handle(exchange),
     ...overrides,
@@ -265,6 +278,8 @@ export async function startRig(t: Test, { peers = [], watches: watchOptions, ...
     handler,
     listener,
     inFlight,
+    admission,
+    buffers,
     registry,
     logs,
     port,
@@ -290,6 +305,12 @@ export function onEveryRoute(
 }
 
 export type Rig = Awaited<ReturnType<typeof startRig>>;
+
+/** What has been shed, by cause. */
+export async function shed({ registry }: Rig): Promise<Record<string, number>> {
+  const { values } = await registry.getSingleMetric('uvip_shed_total').get();
+  return Object.fromEntries(values.filter(({ value }) => value > 0).map(({ labels, value }) => [labels.cause, value]));
+}
 
 export function linesOf(raw: string[], name: string): string[] {
   return raw.filter((_, i) => i % 2 === 1 && raw[i - 1].toLowerCase() === name);

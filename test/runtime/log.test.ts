@@ -1,5 +1,6 @@
+import { Writable } from 'node:stream';
 import t from 'tap';
-import { errorMessage, ErrorLogger } from '../../src/runtime/log.ts';
+import { errorMessage, ErrorLogger, LogOutput } from '../../src/runtime/log.ts';
 
 t.test('a lasting fault is logged when it starts, changes and ends', async (t) => {
   const lines = [];
@@ -17,4 +18,11 @@ t.test('a failure to connect to several addresses names each', async (t) => {
     errorMessage(new AggregateError([new Error('refused ::1'), new Error('refused 127.0.0.1')])),
     'refused ::1; refused 127.0.0.1',
   );
+});
+
+t.test('lines that a stalled reader has no room for are dropped and counted', async (t) => {
+  const stalled = new Writable({ write() {} });
+  const output = new LogOutput(stalled);
+  for (let i = 0; i < 3000; i++) output.write('x'.repeat(1024));
+  t.same([stalled.writableLength / 1024, output.droppedLines], [1025, 1975]);
 });

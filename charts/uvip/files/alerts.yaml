@@ -92,13 +92,19 @@ groups:
           summary: The sidecar {{ $labels.instance }} has hit a bug.
           runbook: docs/troubleshooting.md#clients-get-errors
       - alert: UvipOverloaded
-        # The percentiles include the sampling interval of 0.1 s.
-        expr: nodejs_eventloop_lag_p90_seconds{job="uvip"} - 0.1 > 0.05
+        expr: histogram_quantile(0.9, rate(uvip_event_loop_delay_seconds_bucket[5m])) > 0.05
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: The sidecar {{ $labels.instance }} is short of CPU, and delays every request.
-          runbook: docs/troubleshooting.md#clients-get-errors
+          runbook: docs/troubleshooting.md#a-sidecar-is-overloaded
+      - alert: UvipSheddingLoad
+        expr: rate(uvip_shed_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The sidecar {{ $labels.instance }} keeps turning clients away or cutting them off ({{ $labels.cause }}).
+          runbook: docs/troubleshooting.md#a-sidecar-is-overloaded
 
       - alert: UvipCertificateExpiring
         expr: uvip_certificate_expiry_timestamp_seconds - time() < 30 * 86400
@@ -113,6 +119,21 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: The certificate in --{{ $labels.flag }} of {{ $labels.instance }} has less than 3 days left.
+          runbook: docs/troubleshooting.md#certificates
+      - alert: UvipClientCertificateExpiring
+        # In place of KubeClientCertificateExpiration, with its thresholds.
+        expr: histogram_quantile(0.01, rate(uvip_client_certificate_expiration_seconds_bucket[5m])) < 7 * 86400
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A client of {{ $labels.instance }} uses a certificate that has less than 7 days left.
+          runbook: docs/troubleshooting.md#certificates
+      - alert: UvipClientCertificateAlmostExpired
+        expr: histogram_quantile(0.01, rate(uvip_client_certificate_expiration_seconds_bucket[5m])) < 86400
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: A client of {{ $labels.instance }} uses a certificate that has less than a day left.
           runbook: docs/troubleshooting.md#certificates
       - alert: UvipCredentialsUnusable
         expr: uvip_credentials_reload_failing == 1

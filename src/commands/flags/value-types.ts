@@ -55,6 +55,20 @@ export const httpsUrl: ValueType<HostPort> = {
   },
 };
 
+const UNIT_BYTES: Record<string, number> = { Mi: 2 ** 20, Gi: 2 ** 30, M: 1e6, G: 1e9 };
+
+/** A Kubernetes quantity, as in a container's memory limit. */
+export const byteSize: ValueType<number> = {
+  placeholder: 'SIZE',
+  parse(value) {
+    const [, amount, unit = ''] = /^(\d+(?:\.\d+)?)([MG]i?)$/.exec(value) ?? [];
+    const bytes = Number(amount) * (UNIT_BYTES[unit] ?? NaN);
+    // Any less would leave no room for one body of the largest size that the apiserver takes.
+    if (!(bytes >= 32 * 2 ** 20)) throw new Error('expected a size of 32Mi or more, such as 512Mi or 2Gi');
+    return bytes;
+  },
+};
+
 const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
 const DURATION_PART = /(\d+(?:\.\d+)?|\.\d+)(ms|s|m|h)/g;
 

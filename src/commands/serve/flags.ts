@@ -3,6 +3,7 @@ import { defaulted, list, optional, repeated, required, toggle, type Values } fr
 import { annotation, label } from '../flags/metadata.ts';
 import { cipherSuite, curve, sniCertKey, tlsVersion } from '../flags/tls.ts';
 import {
+  byteSize,
   duration,
   file,
   fraction,
@@ -120,7 +121,12 @@ export const serveFlags = {
   'max-connections': defaulted(
     integer(1, 1_000_000),
     '20000',
-    'The most client connections. At the limit, the one idle for longest makes room; if none is idle, the new one is closed.',
+    'The most client connections. At the limit an idle one makes room, or else one of the address or credential that has most.',
+  ),
+  'max-buffer-size': defaulted(
+    byteSize,
+    '512Mi',
+    'What all open requests may hold in memory. Beyond it, the clients that have stalled for longest are cut off.',
   ),
   'http2-max-streams-per-connection': defaulted(integer(1, 100_000), '1000', 'The most streams on one connection.'),
   'goaway-chance': defaulted(

@@ -26,6 +26,7 @@ export function sidecarOptions(flags: ServeOptions): SidecarOptions {
     },
     updateRouting: flags['update-routing'],
     resumeWatches: flags['resume-watches'],
+    maxBufferBytes: flags['max-buffer-size'],
     settings: sharedSettings(flags),
     gate: {
       enabled: flags['crd-write-gate'],

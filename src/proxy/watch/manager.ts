@@ -23,6 +23,7 @@ const WAIT_MS = 60_000;
 /** Resumes under way at once. The servers' own speed then sets the pace, and other requests get their turns. */
 const CONCURRENT_RESUMES = 300;
 const RECONCILE_MS = 1000;
+const IDLE_MS = 60_000;
 const SHORTEST_GAP_MS = 20;
 
 /** Opens watches, and looks after those that this sidecar resumes. */
@@ -93,8 +94,9 @@ export class WatchManager {
     const repeat = async (waker: Waker, reconcile: () => unknown) => {
       while (!signal.aborted) {
         await reconcile();
-        await sleep(SHORTEST_GAP_MS, signal);
-        await waker.sleep(RECONCILE_MS, signal);
+        const since = performance.now();
+        await waker.sleep(this.#resumable.size > 0 ? RECONCILE_MS : IDLE_MS, signal);
+        if (performance.now() - since < SHORTEST_GAP_MS) await sleep(SHORTEST_GAP_MS, signal);
       }
     };
     await Promise.all([
@@ -104,7 +106,8 @@ export class WatchManager {
   }
 
   #add(watch: WatchRelay): void {
-    this.#resumable.add(watch);
+    // The loops have been idle.
+    if (this.#resumable.add(watch).size === 1) this.viewChanged();
     // One that was routed home by the present view is where it belongs.
     if (watch.server !== this.#options.cluster.view().local) this.#rebalancer.review(watch);
     if (this.#warmer.add(watch)) this.#wakers.warmer.wake();

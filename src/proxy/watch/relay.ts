@@ -87,9 +87,8 @@ export class WatchRelay {
     return !this.#reopenedAsAsked;
   }
 
-  /** For the sidecar's shutdown. */
-  endGently(): void {
-    this.#end('shutdown');
+  endGently(cause: EndCause): void {
+    this.#end(cause);
   }
 
   /** Undefined if it is where it belongs. It has no targets while the watch can't move. */

@@ -1,0 +1,119 @@
+/** Keeps what all open requests hold in memory under one cap, by cutting those that have been stuck for longest. */
+import { headerBytes } from '../../http/headers.ts';
+import { Slots } from '../../runtime/slots.ts';
+import { sleep } from '../../runtime/wait.ts';
+import type { Exchange } from '../../server/exchange.ts';
+import type { LoadMetrics } from '../../telemetry/load-metrics.ts';
+import type { RequestBody } from '../body.ts';
+import type { Streamed } from '../relay.ts';
+import type { Admission } from './admission.ts';
+
+/** One open request. */
+export class Holder {
+  readonly exchange: Exchange;
+  body: RequestBody | undefined;
+  /** Set for a watch, which can be ended between two events. */
+  watch: Streamed['relay'] | undefined;
+  /** It has been ended or cut, and holds only what its client has yet to read. */
+  ended = false;
+  /** At the last count. */
+  bytes = 0;
+
+  constructor(exchange: Exchange) {
+    this.exchange = exchange;
+  }
+}
+
+/** Counting is a pass over every request, so it waits for as long as the room that is left would take to fill. */
+const FASTEST_BYTES_PER_MS = 2 ** 20;
+const PAUSE_MS = { least: 50, most: 1000 };
+/** A request that holds less, and has no answer waiting, is waiting for its apiserver. Cutting it would free little. */
+const WORTH_CUTTING_BYTES = 32 * 1024;
+
+export class Buffers {
+  /** At the last count. */
+  bytes = 0;
+  readonly #capBytes: number;
+  readonly #queue: Pick<Admission, 'bytes'>;
+  readonly #metrics: LoadMetrics;
+  readonly #holders = new Slots<Holder>();
+
+  constructor(capBytes: number, queue: Pick<Admission, 'bytes'>, metrics: LoadMetrics) {
+    this.#queue = queue;
+    this.#capBytes = capBytes;
+    this.#metrics = metrics;
+  }
+
+  track(exchange: Exchange): Holder {
+    const holder = new Holder(exchange);
+    if (exchange.closed) return holder;
+    const slot = this.#holders.add(holder);
+    exchange.onClose(() => this.#holders.delete(slot));
+    return holder;
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      const fillMs = (this.#capBytes - this.bytes) / FASTEST_BYTES_PER_MS;
+      const pauseMs = Math.round(Math.min(Math.max(fillMs, PAUSE_MS.least), PAUSE_MS.most));
+      const dueAt = performance.now() + pauseMs;
+      await sleep(pauseMs, signal);
+      const now = performance.now();
+      this.#metrics.eventLoopDelayed(Math.max(0, now - dueAt));
+      this.enforce(now);
+    }
+  }
+
+  enforce(now: number): void {
+    const stuck = this.#count(now);
+    if (this.bytes <= this.#capBytes) return;
+    const age = ({ exchange }: Holder) => now - (exchange.stalledSince ?? now);
+    stuck.sort((a, b) => age(b) - age(a) || b.bytes - a.bytes);
+
+    // An ended watch keeps its last events for a reader that may wake, but not at the expense of readers that are awake.
+    let endedBytes = stuck.reduce((sum, { ended, bytes }) => sum + (ended ? bytes : 0), 0);
+    for (const holder of stuck) {
+      if (this.bytes <= this.#capBytes) break;
+      if (holder.ended && endedBytes <= this.#capBytes / 2) continue;
+      if (holder.ended) endedBytes -= holder.bytes;
+      const kept = this.#cut(holder);
+      endedBytes += kept;
+      this.bytes -= holder.bytes - kept;
+    }
+  }
+
+  /** Gives those that could be cut. */
+  #count(now: number): Holder[] {
+    const stuck: Holder[] = [];
+    this.bytes = this.#queue.bytes;
+    for (const holder of this.#holders.values()) {
+      const { exchange } = holder;
+      if (exchange.closed) continue;
+      const unsent = exchange.out.writableLength;
+      const unread = (exchange.body?.readableLength ?? 0) + (exchange.pausedSource?.bufferedBytes ?? 0);
+      // A watch's headers are there for good, and were authorized.
+      holder.bytes = unsent + unread + (holder.watch ? 0 : headerBytes(exchange.headers));
+      // Cutting a request doesn't take back a body that has gone to the apiserver. Those have a budget of their own.
+      this.bytes += holder.bytes + (holder.body?.bytes ?? 0);
+      const isStuck = unsent > 0 || holder.bytes >= WORTH_CUTTING_BYTES;
+      exchange.stalledSince = isStuck ? (exchange.stalledSince ?? now) : undefined;
+      if (isStuck) stuck.push(holder);
+    }
+    return stuck;
+  }
+
+  /** Gives the bytes that it still holds. */
+  #cut(holder: Holder): number {
+    const { exchange, watch, ended } = holder;
+    holder.ended = true;
+    if (watch && !ended) {
+      this.#metrics.shed('slow-watch');
+      watch.endGently('slow-reader');
+      return exchange.out.writableLength;
+    }
+    this.#metrics.shed('slow-client');
+    // With an error, or HTTP/2 would make the part that was sent look whole.
+    exchange.out.destroy(new Error('the client is too slow'));
+    return 0;
+  }
+}
