@@ -10,7 +10,7 @@ import { ADDRESSES, createNetwork } from './network.ts';
 import { KubeadmNode } from './node.ts';
 import { shell } from './shell.ts';
 
-export const PATIENCE = { timeout: 300_000, interval: 1000 };
+export const PATIENCE = { timeout: 300_000, interval: 2000 };
 /** They ask for kernel modules, cgroups and an image that a node here can't have. */
 export const UNMET_CHECKS = '--ignore-preflight-errors=SystemVerification,Swap';
 /** The default is under /usr, which is read-only. */
@@ -108,8 +108,8 @@ export class KubeadmCluster {
     const check = `
       export KUBECONFIG='${this.kubeconfig(node.address)}'
       kubectl get --raw /readyz
-      kubectl wait --for=condition=Ready node/${node.name}
-      kubectl wait --for=condition=Ready pods --namespace kube-system --all --field-selector spec.nodeName=${node.name}`;
+      kubectl wait --timeout=0 --for=condition=Ready node/${node.name}
+      kubectl wait --timeout=0 --for=condition=Ready pods --namespace kube-system --all --field-selector spec.nodeName=${node.name}`;
     await eventually(`${node.name} to be ready`, () => this.run(check), PATIENCE);
   }
 
