@@ -1,29 +1,12 @@
 import t from 'tap';
-import { parse, stringify } from 'yaml';
+import { parse } from 'yaml';
 import { kubeadmPatch as command } from '../../src/commands/kubeadm-patch/command.ts';
 import { DEFAULT_REQUESTS } from '../../src/commands/manifest/container.ts';
-import { ENDPOINT_ANNOTATION, readManifest, STOCK_APISERVER } from '../../src/commands/manifest/apiserver.ts';
+import { readManifest } from '../../src/commands/manifest/apiserver.ts';
 import { kubeadmPatch } from '../../src/commands/kubeadm-patch/patch.ts';
+import { apiserverManifest as manifest } from '../../testing/kubeadm/apiserver-manifest.ts';
 
 const SETTINGS = { image: 'uvip:1', requests: DEFAULT_REQUESTS, adminAddress: '127.0.0.1:9643', serveArgs: [] };
-
-function manifest(flags: string[] = [], spec = {}) {
-  const stock = [...STOCK_APISERVER.flags].map(([name, [value]]) => `--${name}=${value}`);
-  const container = {
-    name: 'kube-apiserver',
-    command: ['kube-apiserver', '--advertise-address=192.0.2.10', ...stock, ...flags],
-    volumeMounts: [
-      { name: 'pki', mountPath: '/etc/kubernetes/pki' },
-      { name: 'inner', mountPath: '/etc/kubernetes/pki/inner/', subPath: 'part' },
-    ],
-  };
-  const volumes = [
-    { name: 'pki', hostPath: { path: '/srv/pki' } },
-    { name: 'inner', hostPath: { path: '/srv/inner' } },
-  ];
-  const metadata = { annotations: { [ENDPOINT_ANNOTATION]: '192.0.2.10:6443' } };
-  return stringify({ kind: 'Pod', metadata, spec: { containers: [container], volumes, ...spec } });
-}
 
 function patchFor(text: string, settings = {}) {
   const operations = parse(kubeadmPatch(readManifest(text), { ...SETTINGS, ...settings }), { version: '1.1' });
@@ -40,8 +23,11 @@ function patchFor(text: string, settings = {}) {
 
 t.test("the sidecar takes the apiserver's settings for clients, however they are spelled", async (t) => {
   const flags = ['--tls_min_version', 'VersionTLS13', '--goaway-chance=0.001', '--http2-max-streams-per-connection=0'];
-  const { flag } = patchFor(manifest([...flags, '--etcd-keyfile=/etc/kubernetes/pki/etcd.key']));
+  const lists = ['--tls-curve-preferences=29,23', '--requestheader-allowed-names='];
+  const { flag } = patchFor(manifest([...flags, ...lists, '--etcd-keyfile=/etc/kubernetes/pki/etcd.key']));
   t.equal(flag('tls-min-version'), 'VersionTLS13');
+  t.equal(flag('tls-curve-preferences'), '29,23');
+  t.equal(flag('requestheader-allowed-names'), 'front-proxy-client', 'an empty occurrence adds nothing to a list');
   t.equal(flag('goaway-chance'), '0.001');
   t.equal(flag('http2-max-streams-per-connection'), undefined, 'zero means the default');
   t.equal(flag('etcd-keyfile'), undefined);
@@ -60,11 +46,23 @@ t.test('the address that it binds', async (t) => {
   }
 });
 
-t.test("the node is known by kubeadm's endpoint, even where extraArgs advertise another", async (t) => {
-  t.equal(
-    patchFor(manifest(['--advertise-address=198.51.100.7']), { bindAddress: '192.0.2.10' }).endpoint,
-    '192.0.2.10:6443',
-  );
+t.test("an advertised virtual IP is refused, unless it is known to reach the node's own address", async (t) => {
+  const virtual = '--advertise-address=198.51.100.7';
+  t.throws(() => patchFor(manifest([virtual])), /advertises 198.51.100.7, but the node's own address is 192.0.2.10/);
+  for (const [flags, settings] of [
+    [[virtual], { bindAddress: '192.0.2.10' }],
+    [[virtual, '--bind-address=192.0.2.10'], {}],
+  ]) {
+    const { endpoint, flag } = patchFor(manifest(flags), settings);
+    t.same(
+      [endpoint, flag('bind-address'), flag('advertise-address')],
+      ['192.0.2.10:6443', '192.0.2.10', '192.0.2.10'],
+    );
+  }
+});
+
+t.test("the node is known by kubeadm's endpoint, even where extraArgs set another port", async (t) => {
+  t.equal(patchFor(manifest(['--secure-port=8443'])).endpoint, '192.0.2.10:6443');
   t.equal(patchFor(manifest(), { securePort: 8443 }).endpoint, '192.0.2.10:8443');
 });
 
@@ -94,7 +92,7 @@ t.test('the apiserver outlasts the sidecar, and the grace period both', async (t
 
 t.test("it runs as the keys' owner, with a capability only for a low port", async (t) => {
   t.match(patchFor(manifest()).container.securityContext, { runAsUser: 0, capabilities: { add: undefined } });
-  const rootless = manifest(['--secure-port=443'], { securityContext: { runAsUser: 998 } });
+  const rootless = manifest(['--secure-port=443'], { spec: { securityContext: { runAsUser: 998 } } });
   const expected = { runAsUser: 998, capabilities: { drop: ['ALL'], add: ['NET_BIND_SERVICE'] } };
   t.has(patchFor(rootless).container.securityContext, expected);
 });
@@ -111,9 +109,6 @@ t.test('the probe and the port follow the admin address', async (t) => {
 
 t.test('no patch is made that would leave a node without its API', async (t) => {
   const cases: [string, object, RegExp][] = [
-    ['', {}, /expected a Pod/],
-    ['a: [', {}, /not valid YAML/],
-    [manifest().replace('name: kube-apiserver', 'name: etcd'), {}, /first container is kube-apiserver/],
     [manifest(['--client-ca-file=']), {}, /--client-ca-file is required/],
     [manifest(['--tls-cert-file=/etc/kubernetes/pki2/a.crt']), {}, /pki2\/a.crt is in none of/],
     [manifest(['--tls-cert-file=a.crt']), {}, /a.crt must be an absolute path/],

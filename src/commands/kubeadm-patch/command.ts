@@ -33,7 +33,7 @@ export const kubeadmPatch = defineCommand({
   check(options, serveArgs) {
     const problems = [
       ...passedOn(Object.keys(flags), serveArgs).map((name) => `--${name} must come before --`),
-      ...passedOn(['apiserver', 'advertise-address-from'], serveArgs).map(
+      ...passedOn(['apiserver', 'apiserver-ca-file', 'advertise-address-from'], serveArgs).map(
         (name) => `--${name} is for a pod of its own: see 'uvip manifest'`,
       ),
     ];

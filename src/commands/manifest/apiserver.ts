@@ -1,9 +1,8 @@
 /** What uvip needs to know about a node's kube-apiserver, read from its static pod manifest. */
 import { isIP } from 'node:net';
 import { posix } from 'node:path';
-import type { V1Container, V1Pod } from '@kubernetes/client-node';
 import { parseHostPort, type HostPort } from '../../http/address.ts';
-import { yamlDocuments } from '../../runtime/yaml.ts';
+import { readPod, type Container, type Pod } from './pod-file.ts';
 
 /** kubeadm records the node's own API endpoint here, and reads it back at every upgrade. */
 export const ENDPOINT_ANNOTATION = 'kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint';
@@ -57,17 +56,15 @@ export const STOCK_APISERVER: Apiserver = {
 
 /** Takes the file from the node, or its mirror pod from `kubectl get -o yaml`, with or without uvip installed. */
 export function readManifest(text: string): Apiserver {
-  const [pod, ...others] = [...yamlDocuments(text, 'it')] as V1Pod[];
-  if (others.length > 0) throw new Error(`expected one Pod, but found ${others.length + 1} YAML documents`);
-  if (pod?.kind !== 'Pod') throw new Error(`expected a Pod, but found ${describe(pod)}`);
-  const container = pod.spec?.containers?.[0];
+  const pod = readPod(text);
+  const [container] = pod.spec.containers;
   if (container?.name !== 'kube-apiserver') throw new Error('expected a Pod whose first container is kube-apiserver');
-  if (pod.spec?.hostNetwork === false) throw new Error("the apiserver is not on the node's network (hostNetwork)");
+  if (pod.spec.hostNetwork === false) throw new Error("the apiserver is not on the node's network (hostNetwork)");
 
-  const patched = pod.spec?.containers.some(({ name }) => name === 'uvip');
-  const words = (field: 'command' | 'args') => (patched ? withoutPatch : Array.from<string>)(wordsOf(container, field));
-  const [command, args] = [words('command'), words('args')];
-  if ([...command, ...args].some((word) => /^[^-].*kube-apiserver\s/s.test(word))) {
+  const patched = pod.spec.containers.some(({ name }) => name === 'uvip');
+  const original = (words: string[]) => (patched ? withoutPatch(words) : words);
+  const [command, args] = [original(container.command.map(String)), original(container.args.map(String))];
+  if ([...command, ...args].some((word) => !word.startsWith('-') && /kube-apiserver\s/.test(word))) {
     throw new Error('the apiserver is started by a shell, which hides its flags: list them one by one in its command');
   }
   return {
@@ -78,7 +75,7 @@ export function readManifest(text: string): Apiserver {
       (['httpGet', 'tcpSocket'] as const).filter((kind) => container[probe]?.[kind]).map((kind) => `${probe}/${kind}`),
     ),
     // With RootlessControlPlane, kubeadm gives the keys to the user that it runs the pod as.
-    user: container.securityContext?.runAsUser ?? pod.spec?.securityContext?.runAsUser ?? 0,
+    user: container.securityContext?.runAsUser ?? pod.spec.securityContext?.runAsUser ?? 0,
     hostPathOf: (path) => hostPathOf(pod, container, path),
   };
 }
@@ -89,17 +86,6 @@ export function readNodeAddress(text: string): string {
   const address = endpoint?.host ?? flags.get('advertise-address')?.at(-1) ?? '';
   if (!isIP(address)) throw new Error(`found no IP address in ${ENDPOINT_ANNOTATION} or --advertise-address`);
   return address;
-}
-
-function describe(document: V1Pod | undefined): string {
-  if (document === undefined) return 'nothing';
-  return document.kind === undefined ? 'no kind' : `the kind ${JSON.stringify(document.kind)}`;
-}
-
-function wordsOf(container: V1Container, field: 'command' | 'args'): string[] {
-  const words: unknown = container[field] ?? [];
-  if (Array.isArray(words) && words.every((word) => typeof word !== 'object')) return words.map(String);
-  throw new Error(`the apiserver's ${field} must be a list of strings`);
 }
 
 /** Otherwise the delay that the patch gives the apiserver would be copied to uvip, and grow with each new patch. */
@@ -121,22 +107,22 @@ function readFlags(words: readonly string[]): FlagValues {
   return flags;
 }
 
-function readEndpoint(pod: V1Pod): HostPort | undefined {
+function readEndpoint(pod: Pod): HostPort | undefined {
   const text = pod.metadata?.annotations?.[ENDPOINT_ANNOTATION];
   try {
-    return text === undefined ? undefined : parseHostPort(text);
+    return typeof text === 'string' ? parseHostPort(text) : undefined;
   } catch (error) {
     throw new Error(`the annotation ${ENDPOINT_ANNOTATION} is not ADDRESS:PORT`, { cause: error });
   }
 }
 
-function hostPathOf(pod: V1Pod, container: V1Container, path: string): string {
+function hostPathOf(pod: Pod, container: Container, path: string): string {
   const below = (mountPath: string) => posix.relative(mountPath, path);
   const mount = container.volumeMounts
-    ?.filter(({ mountPath }) => below(mountPath).split('/')[0] !== '..')
+    .filter(({ mountPath }) => below(mountPath).split('/')[0] !== '..')
     .toSorted((a, b) => b.mountPath.length - a.mountPath.length)[0];
-  const source = pod.spec?.volumes?.find(({ name }) => name === mount?.name)?.hostPath?.path;
+  const source = pod.spec.volumes.find(({ name }) => name === mount?.name)?.hostPath?.path;
   if (!mount || source === undefined) throw new Error(`${path} is in none of the apiserver's hostPath volumes`);
   if (mount.subPathExpr) throw new Error(`${path} is mounted with a subPathExpr, which only the kubelet can expand`);
-  return posix.join(source, mount.subPath ?? '', below(mount.mountPath));
+  return posix.join(source, mount.subPath, below(mount.mountPath));
 }

@@ -85,8 +85,9 @@ export function certificateFiles(options: ServeOptions): string[] {
     options['requestheader-client-ca-file'],
     options['proxy-client-cert-file'],
     options['proxy-client-key-file'],
+    options['apiserver-ca-file'],
   ];
-  return [...new Set(files.map(mountable))];
+  return [...new Set(files.filter((path) => path !== undefined).map(mountable))];
 }
 
 export function mountable(path: string): string {

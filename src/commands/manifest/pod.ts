@@ -2,8 +2,10 @@
  * uvip in a static pod of its own. The apiserver listens on one loopback address and uvip on the wildcard, both with
  * SO_REUSEPORT. Linux prefers the more specific socket, so uvip gets every other address, present or future.
  */
+import { posix } from 'node:path';
 import type { V1EnvVar, V1Pod } from '@kubernetes/client-node';
 import { formatHostPort, isWildcard, type HostPort } from '../../http/address.ts';
+import type { ServeOptions } from '../serve/flags.ts';
 import { KUBEADM_MANIFEST, STOCK_APISERVER, type Apiserver } from './apiserver.ts';
 import {
   kubernetesYaml,
@@ -13,7 +15,7 @@ import {
   type ContainerSettings,
   type Mount,
 } from './container.ts';
-import { drainSeconds, isNodeAddress, sidecarFlags } from './sidecar-flags.ts';
+import { drainSeconds, HOST_IP, isNodeAddress, sidecarFlags } from './sidecar-flags.ts';
 
 /** Not 127.0.0.1, so that the node's loopback clients go through uvip too. */
 const APISERVER_ADDRESS = '127.0.0.2';
@@ -52,17 +54,17 @@ function staticPod(apiserver: Apiserver, settings: PodSettings): V1Pod {
   const port = settings.securePort ?? apiserver.flags.get('secure-port')?.at(-1) ?? 6443;
   // The two pods share the API port. An admin port of its own tells which of them is ready.
   const admin = { ...settings.adminAddress, port: settings.adminAddress.port + (settings.standby ? 1 : 0) };
+  const source = addressSource(apiserver, settings);
   const own = [
     `--apiserver=https://${APISERVER_ADDRESS}:${port}`,
     `--bind-address=${bindAddress(apiserver, settings)}`,
+    source.flag,
     `--secure-port=${port}`,
     `--admin-address=${formatHostPort(admin)}`,
-    ...(settings.advertiseAddress ? [`--advertise-address=${settings.advertiseAddress}`] : []),
   ];
   const flags = sidecarFlags(apiserver, own, settings.serveArgs);
-  const source = addressSource(apiserver, settings);
-  const args = [...source.args, ...flags.args];
-  const { container, volumes } = sidecarContainer(apiserver, { ...flags, args }, settings, source.mounts);
+  checkServingAuthority(flags.options);
+  const { container, volumes } = sidecarContainer(apiserver, flags, settings, source.mounts);
   container.env = source.env;
   return {
     apiVersion: 'v1',
@@ -99,6 +101,15 @@ function checkMovable({ argsFlags }: Apiserver): void {
   }
 }
 
+/** kubeadm has one CA for servers and clients. Others, such as RKE2, have two, and no flag names the first. */
+function checkServingAuthority(options: ServeOptions): void {
+  const { 'tls-cert-file': certificate, 'client-ca-file': clientCa, 'apiserver-ca-file': stated } = options;
+  if (stated !== undefined || posix.normalize(clientCa) === posix.join(certificate, '../ca.crt')) return;
+  throw new Error(
+    `${clientCa} may not be the CA that signed ${certificate}: name the one that did, with -- --apiserver-ca-file=FILE`,
+  );
+}
+
 function bindAddress({ flags }: Apiserver, settings: PodSettings): string {
   const chosen = settings.bindAddress;
   if (chosen !== undefined) {
@@ -118,20 +129,21 @@ function bindAddress({ flags }: Apiserver, settings: PodSettings): string {
 function addressSource(
   apiserver: Apiserver,
   { advertiseAddress, bindAddress: bound }: PodSettings,
-): { args: string[]; mounts: Mount[]; env?: V1EnvVar[] } {
-  if (advertiseAddress !== undefined || (bound !== undefined && !isWildcard(bound))) return { args: [], mounts: [] };
+): { flag: string; mounts: Mount[]; env?: V1EnvVar[] } {
+  const stated = advertiseAddress ?? (bound !== undefined && isNodeAddress(bound) ? bound : undefined);
+  if (stated !== undefined) return { flag: `--advertise-address=${stated}`, mounts: [] };
   // Only root can read kubeadm's manifest.
   if ((apiserver === STOCK_APISERVER || apiserver.endpoint !== undefined) && apiserver.user === 0) {
     const hostPath = { path: KUBEADM_MANIFEST, type: 'File' };
     return {
-      args: [`--advertise-address-from=${KUBEADM_MANIFEST}`],
+      flag: `--advertise-address-from=${KUBEADM_MANIFEST}`,
       mounts: [{ name: 'uvip-apiserver-manifest', mountPath: KUBEADM_MANIFEST, hostPath }],
     };
   }
   // Second best: the kubelet may pick another interface, and an external cloud provider sets it only through the API.
   return {
-    args: ['--advertise-address=$(HOST_IP)'],
+    flag: `--advertise-address=$(${HOST_IP})`,
     mounts: [],
-    env: [{ name: 'HOST_IP', valueFrom: { fieldRef: { fieldPath: 'status.hostIP' } } }],
+    env: [{ name: HOST_IP, valueFrom: { fieldRef: { fieldPath: 'status.hostIP' } } }],
   };
 }

@@ -1,8 +1,8 @@
 /** The command line of `uvip serve` on a control-plane node. */
 import { BlockList, isIP, isIPv6 } from 'node:net';
 import { isWildcard } from '../../http/address.ts';
-import { optional, parseFlags } from '../flags/parse.ts';
-import { file } from '../flags/value-types.ts';
+import { parseFlags } from '../flags/parse.ts';
+import { checkSettings } from '../serve/checks.ts';
 import { serveFlags, type ServeOptions } from '../serve/flags.ts';
 import type { Apiserver } from './apiserver.ts';
 
@@ -13,6 +13,7 @@ const COPIED = [
   'tls-sni-cert-key',
   'tls-min-version',
   'tls-cipher-suites',
+  'tls-curve-preferences',
   'client-ca-file',
   'requestheader-client-ca-file',
   'requestheader-allowed-names',
@@ -31,6 +32,9 @@ const COPIED = [
 /** To the apiserver these values mean "not set", and uvip's defaults are then the better ones. */
 const UNSET = /^(0s?)?$/;
 
+/** A variable that the kubelet sets to the node's address. */
+export const HOST_IP = 'HOST_IP';
+
 export interface SidecarFlags {
   readonly args: readonly string[];
   readonly options: ServeOptions;
@@ -39,18 +43,14 @@ export interface SidecarFlags {
 /** Throws if `uvip serve` would refuse the result: better here than in a crash loop on the node. */
 export function sidecarFlags(apiserver: Apiserver, own: readonly string[], extra: readonly string[]): SidecarFlags {
   const args = [...own, ...COPIED.flatMap((name) => copy(apiserver, name)), ...extra];
-  const all = {
-    ...serveFlags,
-    kubeconfig: optional(file, ''),
-    apiserver: optional(file, ''),
-    'advertise-address-from': optional(file, ''),
-  };
-  const { values, operands, problems } = parseFlags(all, args);
+  const expanded = args.map((arg) => arg.replace(`$(${HOST_IP})`, '192.0.2.1'));
+  const { values, operands, problems } = parseFlags(serveFlags, expanded);
   problems.push(...operands.map((operand) => `unexpected argument ${JSON.stringify(operand)}`));
   const advertised = values['advertise-address'];
   if (advertised && !isNodeAddress(advertised)) {
     problems.push(`--advertise-address ${advertised} is a loopback or wildcard address`);
   }
+  problems.push(...checkSettings(values));
   if (problems.length === 0 && values['admin-address']?.port === values['secure-port']) {
     problems.push('--admin-address has the same port as the API');
   }
