@@ -4,6 +4,7 @@ import { parse } from 'yaml';
 import { needs, NEW, OLD, SKEW } from '../../testing/index.ts';
 import { SKEW_PATCH, skewPatch } from '../../testing/kubeadm/skew-patch.ts';
 import { ADDRESS, Host, MANIFEST, PATCH } from '../../testing/kubeadm/host.ts';
+import { documented, documentedBlocks } from './docs.ts';
 
 async function render(host: Host, flags = '--config /etc/kubeadm.yaml') {
   await host.run(`kubeadm init phase control-plane apiserver ${flags}`);
@@ -38,6 +39,16 @@ t.test('kubeadm applies the patch', needs('ip'), async (t) => {
     await render(host);
     t.equal(await print(`--manifest - <${MANIFEST}`), host.read(PATCH));
     t.equal(await print(`--advertise-address ${ADDRESS}`), host.read(PATCH));
+    t.equal(await print(`--manifest - < <(cat ${MANIFEST}; echo ---)`), host.read(PATCH), 'with a closing ---');
+  });
+
+  t.test("a new cluster's pod is the same from kubeadm's defaults and from its dry run", async (t) => {
+    const [byDefault, byDryRun] = documentedBlocks('install', 'Start a new cluster');
+    const pod = (commands: string) => host.run(`${commands}cat uvip.yaml; rm uvip.yaml`);
+    host.configure(parse(documented('install', 'Add the two flags', 'yaml')));
+    await host.run(`sed '/^patches:/,+1d' /etc/kubeadm.yaml >kubeadm.yaml`);
+    t.equal(await pod(byDryRun), await pod(byDefault));
+    host.configure();
   });
 
   t.test("it goes together with the kind run's patch", async (t) => {
@@ -46,6 +57,47 @@ t.test('kubeadm applies the patch', needs('ip'), async (t) => {
     const [{ image, command }] = (await render(host)).spec.containers;
     t.match(image, /kube-apiserver:v1.34.3$/);
     t.same(command.slice(-SKEW.newFlags.length - ADDED.length), [...SKEW.newFlags, ...ADDED]);
+  });
+
+  t.test("a --bind-address in args, from the operator's own patch, is overridden there", async (t) => {
+    const own = '/etc/kubernetes/patches/kube-apiserver0.json';
+    host.write(
+      own,
+      JSON.stringify({ spec: { containers: [{ name: 'kube-apiserver', args: ['--bind-address=0.0.0.0'] }] } }),
+    );
+    const before = host.read(PATCH);
+    t.teardown(() => host.run(`rm ${own}; cat >${PATCH}`, before));
+    await host.run(`rm ${PATCH}`);
+    await render(host);
+    await t.rejects(
+      host.run(`uvip manifest --image $IMAGE --manifest ${MANIFEST}`),
+      /args have --bind-address=0.0.0.0/,
+    );
+    await makePatch(host, `--manifest ${MANIFEST}`);
+    t.same((await render(host)).spec.containers[0].args, ['--bind-address=0.0.0.0', ...ADDED]);
+    t.equal(await host.run(`uvip kubeadm-patch --image $IMAGE --manifest ${MANIFEST}`), host.read(PATCH));
+  });
+
+  t.test('a virtual IP as advertise-address is refused, or the sidecar takes the address of the node', async (t) => {
+    host.configure({ apiServer: { extraArgs: [{ name: 'advertise-address', value: '192.0.2.100' }] } });
+    await render(host);
+    await t.rejects(host.run(`uvip kubeadm-patch --image $IMAGE --manifest ${MANIFEST}`), /Use 'uvip manifest'/);
+    await makePatch(host, `--manifest ${MANIFEST} --bind-address ${ADDRESS}`);
+    const [apiserver, sidecar] = (await render(host)).spec.containers;
+    t.ok(apiserver.command.includes('--advertise-address=192.0.2.100'));
+    t.match(sidecar.args.join(' '), `--bind-address=${ADDRESS} --advertise-address=${ADDRESS} `);
+  });
+
+  t.test('an apiserver whose probe another patch has removed', async (t) => {
+    const own = '/etc/kubernetes/patches/kube-apiserver0+json.json';
+    host.write(own, JSON.stringify([{ op: 'remove', path: '/spec/containers/0/startupProbe' }]));
+    t.teardown(() => host.run(`rm ${own}`));
+    host.configure();
+    await host.run(`rm ${PATCH}`);
+    await render(host);
+    await makePatch(host, `--manifest ${MANIFEST}`);
+    const [{ startupProbe, livenessProbe }] = (await render(host)).spec.containers;
+    t.same([startupProbe, livenessProbe.httpGet.host], [undefined, '127.0.0.1']);
   });
 
   t.test("another node's patch is refused, and the manifest stays", async (t) => {

@@ -11,7 +11,8 @@ export const NODE = 'cp1';
 export const ADDRESS = '192.0.2.10';
 export const IMAGE = 'registry.invalid/uvip:test';
 export const PATCH = '/etc/kubernetes/patches/kube-apiserver_uvip+json.yaml';
-export const MANIFEST = '/etc/kubernetes/manifests/kube-apiserver.yaml';
+export const MANIFESTS = '/etc/kubernetes/manifests';
+export const MANIFEST = `${MANIFESTS}/kube-apiserver.yaml`;
 
 // kubeadm takes a node's address from the interface that has the default route, and won't take loopback.
 const SET_UP = `
@@ -35,6 +36,8 @@ export class Host {
   version = OLD;
   readonly #holder = new Daemon('namespaces', join(this.dir, 'namespaces.log'));
   readonly #daemons = [this.#holder];
+  /** Set once the test is over. */
+  stopped = false;
 
   /** A host that lives as long as the test. */
   static async start(t: Test): Promise<Host> {
@@ -121,9 +124,10 @@ export class Host {
   }
 
   async #stop(passed: boolean): Promise<void> {
+    this.stopped = true;
     await Promise.all(this.#daemons.map((daemon) => daemon.stop()));
     if (passed) return rmSync(this.dir, { recursive: true, force: true });
-    for (const daemon of this.#daemons.slice(-3)) console.error(`--- ${daemon.name}\n${daemon.tail(8)}`);
+    for (const daemon of this.#daemons.slice(-4)) console.error(`--- ${daemon.name}\n${daemon.tail(8)}`);
     console.error(`The node's files and logs are in ${this.dir}`);
   }
 }
