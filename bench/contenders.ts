@@ -17,7 +17,22 @@ export interface Contender {
   restart: () => Promise<unknown>;
 }
 
-const pemOf = ({ cert, key }: { cert: string; key: string }) => cert + key;
+export const pemOf = ({ cert, key }: { cert: string; key: string }) => cert + key;
+
+export function haproxyCommand(site: Cluster['site'], name: string, sections: string): string[] {
+  const openFiles = /^Max open files\s+\d+\s+(\d+)/m.exec(readFileSync('/proc/self/limits', 'utf8'))?.[1];
+  const config = `
+      global
+        nbthread 1
+        # It allows itself two sockets for each, and needs one for every watch over HTTP/1.1.
+        maxconn ${Math.min(Math.floor(Number(openFiles) / 2) - 100, 6000)}
+      defaults
+        timeout connect 60s
+        timeout client 1h
+        timeout server 1h
+      ${sections}\n`;
+  return [systemProgram('haproxy') ?? 'haproxy', '-db', '-f', site.write(`${name}.cfg`, config)];
+}
 
 export async function startContenders(cluster: Cluster, [local, other]: Node[]) {
   const { site } = cluster;
@@ -33,23 +48,9 @@ export async function startContenders(cluster: Cluster, [local, other]: Node[]) 
   const address = ({ host, port }: Endpoint) => `${host}:${port}`;
   const verified = `ssl verify required ca-file ${files.ca}`;
 
-  function haproxy(name: string, sections: string): string[] {
-    const openFiles = /^Max open files\s+\d+\s+(\d+)/m.exec(readFileSync('/proc/self/limits', 'utf8'))?.[1];
-    const config = `
-      global
-        nbthread 1
-        # It allows itself two sockets for each, and needs one for every watch over HTTP/1.1.
-        maxconn ${Math.min(Math.floor(Number(openFiles) / 2) - 100, 6000)}
-      defaults
-        timeout connect 60s
-        timeout client 1h
-        timeout server 1h
-      ${sections}\n`;
-    return [systemProgram('haproxy') ?? 'haproxy', '-db', '-f', site.write(`${name}.cfg`, config)];
-  }
-
   const balancer = (endpoint: Endpoint, protocol: string) =>
-    haproxy(
+    haproxyCommand(
+      site,
       `haproxy-${endpoint.host}`,
       `frontend clients
         mode http
@@ -120,7 +121,7 @@ export async function startContenders(cluster: Cluster, [local, other]: Node[]) 
     /** For a resource that only `local` serves. */
     hop: sidecars('uvip, with a hop', [other, local]),
   };
-  const relay = cluster.run('certificate-relay', haproxy('certificate-relay', relays.join('\n')));
+  const relay = cluster.run('certificate-relay', haproxyCommand(site, 'certificate-relay', relays.join('\n')));
   await relay.until('to answer', async () => (await fetch(`${contenders.httpProxy.certificateUrl}/version`)).ok);
   return contenders;
 }

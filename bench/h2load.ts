@@ -15,6 +15,8 @@ export interface Load {
   perSecond?: number;
   /** For a server without HTTP/2: one connection for each stream. */
   http1?: boolean;
+  /** 429s are expected, and counted apart. */
+  mayShed?: boolean;
   token?: string;
   method?: string;
   bodyFile?: string;
@@ -38,14 +40,16 @@ export function h2loadCommand(load: Load): string[] {
 }
 
 /** Throws unless every request succeeded: a refusal is cheap, and would flatter the proxy. */
-export async function h2load(load: Load): Promise<{ answered: number; latencies: number[] }> {
+export async function h2load(load: Load): Promise<{ answered: number; refused: number; latencies: number[] }> {
   if (load.logFile) rmSync(load.logFile, { force: true });
   const [program, ...args] = h2loadCommand(load);
   const { stdout } = await promisify(execFile)(program, args, { timeout: 300_000 });
-  const answered = Number(/status codes: (\d+) 2xx, 0 3xx, 0 4xx, 0 5xx/.exec(stdout)?.[1]);
-  if (!(answered >= (load.requests ?? 1)) || !stdout.includes(' 0 failed, 0 errored')) {
+  const [answered, refused] =
+    /status codes: (\d+) 2xx, 0 3xx, (\d+) 4xx, 0 5xx/.exec(stdout)?.slice(1).map(Number) ?? [];
+  const failed = load.mayShed ? ' 0 errored' : ' 0 failed, 0 errored';
+  if (!(answered >= (load.requests ?? 1)) || !stdout.includes(failed)) {
     throw new Error(`not every request to ${load.url} succeeded:\n${stdout}`);
   }
   const lines = load.logFile ? readFileSync(load.logFile, 'utf8').trim().split('\n') : [];
-  return { answered, latencies: lines.map((line) => Number(line.split('\t')[2])) };
+  return { answered, refused, latencies: lines.map((line) => Number(line.split('\t')[2])) };
 }

@@ -4,7 +4,7 @@ import type { Contender } from './contenders.ts';
 import { h2load } from './h2load.ts';
 import { tokenGet } from './requests.ts';
 import { interleave, type Stage } from './stage.ts';
-import { cpuTime, MIB, residentBytes } from './usage.ts';
+import { cpuTime, measured, MIB, residentBytes } from './usage.ts';
 
 const READ_BYTES_PER_MS = 80_000;
 
@@ -30,6 +30,11 @@ export async function slowList(stage: Stage): Promise<void> {
     await node.direct.create(path, { metadata: { name: `large-${i}` }, data: { value: 'x'.repeat(1_000_000) } });
   }
   await interleave(proxies, size.watchRounds, (contender) => readSlowly(stage, contender, path));
+  await interleave(proxies, size.watchRounds, async ({ name, endpoint, pids, http1 }) => {
+    const load = { url: endpoint.url + path, token: stage.token, http1, requests: 1, connections: 1, streams: 1 };
+    const { cpu } = await measured(pids(), () => h2load(load));
+    stage.results.add('CPU per MiB of a large list (µs)', name, cpu / ((size.listMegabytes * 1e6) / MIB));
+  });
   await node.direct.delete(path);
 }
 

@@ -4,7 +4,7 @@ import type { Contender } from './contenders.ts';
 import { h2load, type Load } from './h2load.ts';
 import { median } from './results.ts';
 import { interleave, type Stage } from './stage.ts';
-import { measured } from './usage.ts';
+import { cpuTime, measured } from './usage.ts';
 
 export const GET_BY_TOKEN = 'CPU per 2 KiB GET, by token (µs)';
 export const GET_BY_CERTIFICATE = 'CPU per 2 KiB GET, by certificate (µs)';
@@ -31,8 +31,11 @@ export async function cpuPerRequest(
 ) {
   await warmUp(contenders, load);
   await interleave(contenders, stage.size.rounds, async (contender) => {
+    const apiserverBefore = cpuTime(stage.node.apiserver.pid!);
     const { cpu, result } = await measured(contender.pids(), () => h2load(load(contender)));
     stage.results.add(measure, contender.name, cpu / result.answered);
+    const share = cpu / (cpuTime(stage.node.apiserver.pid!) - apiserverBefore);
+    stage.results.add(measure.replace('(µs)', "(% of the apiserver's)"), contender.name, share * 100);
   });
 }
 

@@ -1,99 +1,68 @@
-// The rates at which one sidecar fills a core, and what a Lease renewal that queues behind them then takes.
-import { writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+// The rates at which one sidecar fills a core, and what other clients' requests take meanwhile.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Endpoint, FRONT_PROXY_NAME, kubeconfigText } from '../testing/index.ts';
-import { h2load, h2loadCommand, type Load } from './h2load.ts';
-import { median, quantile } from './results.ts';
+import { bystanders, type Under } from './bystanders.ts';
+import { h2load, h2loadCommand } from './h2load.ts';
+import { connectAtOnce, greedyAddress, stalledReaders } from './overload.ts';
 import { OBJECT_BYTES, type Stage } from './stage.ts';
-import { bytesRead, measured } from './usage.ts';
-
-const CHEAP = '/api/v1/namespaces/cheap/configmaps';
-const LEASES = '/apis/coordination.k8s.io/v1/namespaces/default/leases';
+import { behindStandIn, CHEAP_OBJECT, cheapWatch } from './stand-in.ts';
+import { bytesRead } from './usage.ts';
 
 export async function saturation(stage: Stage): Promise<void> {
-  const { cluster, node, size, token } = stage;
-  const { site } = cluster;
-  const upstream = new Endpoint(site, cluster.balancer.host);
-  const pairs = { uvip: site.users.uvip, [FRONT_PROXY_NAME]: site.users.frontProxy };
-  const { host, port } = upstream;
-  const settings = { host, port, target: node.direct.url, ca: site.ca.cert, pairs, objectBytes: OBJECT_BYTES };
-  const program = join(import.meta.dirname, 'cheap-upstream.ts');
-  const files = { certFile: node.certFile, keyFile: node.keyFile };
-  const standIn = cluster.run('cheap-upstream', [process.execPath, program, JSON.stringify({ ...settings, ...files })]);
-  await standIn.until('to answer', () => upstream.get(CHEAP));
-  const pointAt = async ({ url }: Endpoint) => {
-    writeFileSync(node.sidecar.kubeconfigFile, kubeconfigText(url, site.ca.cert, site.users.uvip));
-    await stage.contenders.uvip.restart();
-  };
-  await pointAt(upstream);
-  await node.direct.create(LEASES, { metadata: { name: 'bench' }, spec: {} });
-
-  const gets = (connections: number, streams: number, perSecond?: number) => async () => {
-    const load: Load = {
-      url: `${node.uvip.url}${CHEAP}/x`,
-      token,
-      seconds: Math.ceil(size.loadSeconds),
-      connections,
-      streams,
-      perSecond,
-    };
-    return (await h2load(load)).answered;
-  };
-  await h2load({ url: `${node.uvip.url}${CHEAP}/x`, token, requests: size.requests * 4, connections: 8, streams: 8 });
-  await under(stage, 'no load', () => sleep(size.loadSeconds * 1000, 0));
-  const fullRate = await under(stage, 'GETs, 64 at a time', gets(8, 8));
-  await under(stage, 'GETs, at half that rate', gets(8, 8, Math.ceil(fullRate / 2)));
-  if (size.watchConnections > 1) await under(stage, 'GETs, 1,000 at a time', gets(50, 20));
-  const fullEventRate = await underEvents(stage, 'events, as many as it takes', Infinity);
-  await underEvents(stage, 'events, at half that rate', fullEventRate / 2);
-
-  await pointAt(node.direct);
-  await standIn.stop();
+  const under = await bystanders(stage);
+  await behindStandIn(stage, async () => {
+    await underGets(stage, under);
+    const fullEventRate = await underEvents(stage, under, 'events, as many as it takes', Infinity);
+    await underEvents(stage, under, 'events, at half that rate', fullEventRate / 2);
+    await connectAtOnce(stage, under);
+    await stalledReaders(stage, under);
+    await greedyAddress(stage);
+  });
 }
 
-async function underEvents(stage: Stage, name: string, perSecond: number): Promise<number> {
-  const { cluster, node, size, token } = stage;
+async function underGets({ node, size, token, results }: Stage, under: Under): Promise<void> {
+  const url = node.uvip.url + CHEAP_OBJECT;
+  const seconds = Math.ceil(size.loadSeconds);
+  function gets(name: string, connections: number, streams: number, perSecond?: number) {
+    return under(name, async () => {
+      const { answered, refused } = await h2load({
+        url,
+        token,
+        seconds,
+        connections,
+        streams,
+        perSecond,
+        mayShed: true,
+      });
+      // h2load doesn't tell one 4xx from another.
+      const shed = (await node.sidecar.metrics()).sum('uvip_requests_total', { code: '429' });
+      if (refused > shed) throw new Error(`${refused} requests were refused, but only ${shed} with 429`);
+      results.add('429s (per second)', name, refused / seconds);
+      return answered / seconds;
+    });
+  }
+  await h2load({ url, token, requests: size.requests * 4, connections: 8, streams: 8 });
+  await under('no load', () => sleep(size.loadSeconds * 1000, 0));
+  let fullRate = 0;
+  for (let round = 0; round < size.moveRounds; round++) {
+    for (const [connections, streams] of size.floods) {
+      const name = `GETs, ${(connections * streams).toLocaleString('en')} at a time`;
+      fullRate = Math.max(fullRate, await gets(name, connections, streams));
+    }
+  }
+  await gets('GETs, at half the full rate', 8, 8, Math.ceil(fullRate / 2));
+}
+
+async function underEvents({ cluster, node, size, token }: Stage, under: Under, name: string, perSecond: number) {
   const connections = Math.ceil(size.watchConnections / 5);
   const count = connections * 100;
-  const url = `${node.uvip.url}${CHEAP}?watch=1&perSecond=${Math.min(perSecond / count, 1000)}`;
+  const url = node.uvip.url + cheapWatch(Math.min(perSecond / count, 1000));
   const client = cluster.run('watchers', h2loadCommand({ url, token, connections, streams: 100, requests: count }));
   await client.until('to get events', () => bytesRead(client.pid!) > count * OBJECT_BYTES * 10);
-  const rate = await under(stage, name, async () => {
+  const rate = await under(name, async () => {
     const before = bytesRead(client.pid!);
     await sleep(size.loadSeconds * 1000);
-    return (bytesRead(client.pid!) - before) / OBJECT_BYTES;
+    return (bytesRead(client.pid!) - before) / OBJECT_BYTES / size.loadSeconds;
   });
   await client.stop();
   return rate;
-}
-
-/** Renews a Lease through the sidecar, on a connection of its own, for as long as `load` runs. Gives the load's rate. */
-async function under({ node, results }: Stage, name: string, load: () => Promise<number>): Promise<number> {
-  const http2 = node.uvip.connect();
-  const latencies: number[] = [];
-  let loaded = true;
-  async function renew(): Promise<void> {
-    const started = performance.now();
-    await node.uvip.patch(
-      `${LEASES}/bench`,
-      { spec: { renewTime: new Date().toISOString().replace('Z', '000Z') } },
-      { http2 },
-    );
-    latencies.push(performance.now() - started);
-  }
-  await renew();
-  latencies.length = 0;
-
-  const measuring = measured([node.sidecar.pid!], load).finally(() => (loaded = false));
-  const renewing = async () => {
-    while (loaded) await renew().then(() => sleep(50));
-  };
-  const [{ result, cpu, seconds }] = await Promise.all([measuring, renewing()]);
-  http2.close();
-  if (result > 0) results.add('rate (per second)', name, result / seconds);
-  results.add("the sidecar's CPU (% of a core)", name, cpu / seconds / 10_000);
-  results.add('Lease renewal, median (ms)', name, median(latencies));
-  results.add('Lease renewal, 99th percentile (ms)', name, quantile(latencies, 0.99));
-  return result / seconds;
 }

@@ -17,7 +17,14 @@ export const FULL = {
   listMegabytes: 200,
   idleSeconds: 15,
   crdCounts: [200, 2000],
-  loadSeconds: 6,
+  loadSeconds: 5,
+  /** Connections, and streams on each. The last is more than the queue holds. */
+  floods: [
+    [8, 8],
+    [50, 20],
+    [100, 100],
+    [25, 1000],
+  ],
   crdChanges: 15,
   // The controller manager reads discovery every 30 s, so this is one whole cycle.
   writeShare: { idleSeconds: 30, deployments: 10, replicas: 5 },
@@ -35,6 +42,7 @@ export const QUICK: typeof FULL = {
   idleSeconds: 0.2,
   crdCounts: [3],
   loadSeconds: 0.3,
+  floods: [[8, 8]],
   crdChanges: 1,
   writeShare: { idleSeconds: 0.2, deployments: 1, replicas: 1 },
 };

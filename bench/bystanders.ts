@@ -1,0 +1,64 @@
+// The clients whose requests must go on being answered while a load runs.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { grant } from '../testing/index.ts';
+import { median, quantile } from './results.ts';
+import type { Stage } from './stage.ts';
+import { CHEAP_OBJECT } from './stand-in.ts';
+import { measured } from './usage.ts';
+
+const LEASES = '/apis/coordination.k8s.io/v1/namespaces/default/leases';
+const PAUSE_MS = 20;
+
+export type Under = (name: string, load: () => Promise<number>) => Promise<number>;
+
+/** Gives a function that runs a load beside them, records how they fared, and gives the load's rate. */
+export async function bystanders({ cluster, node, results }: Stage): Promise<Under> {
+  // Not in system:masters, which would go first whatever it asked for.
+  const elector = await cluster.site.ca.issue({ user: 'elector' });
+  await grant(node.direct, 'elector', [
+    { apiGroups: ['coordination.k8s.io'], resources: ['leases'], verbs: ['patch'] },
+  ]);
+  await node.direct.create(LEASES, { metadata: { name: 'bench' }, spec: {} });
+  const renewal = () => ({
+    method: 'PATCH',
+    headers: { 'content-type': 'application/merge-patch+json' },
+    body: { spec: { renewTime: new Date().toISOString().replace('Z', '000Z') } },
+  });
+  const kinds = [
+    { what: 'Lease renewal', as: elector, path: `${LEASES}/bench`, options: renewal },
+    { what: '/livez', as: {}, path: '/livez/ping' },
+    { what: '/readyz', as: {}, path: '/readyz', pauseMs: 500 },
+    { what: "a modest client's GET", as: cluster.users.alice, path: CHEAP_OBJECT },
+  ];
+
+  return async (name, load) => {
+    const clients = kinds.map(({ what, as, path, options, pauseMs = PAUSE_MS }) => {
+      const http2 = node.uvip.connect(as);
+      const ask = () => node.uvip.request(path, { as, http2, ...options?.() });
+      return { what, http2, ask, pauseMs, latencies: [] as number[], failures: 0 };
+    });
+    await Promise.all(clients.map(({ ask }) => ask()));
+    let loaded = true;
+    const measuring = measured([node.sidecar.pid!], load).finally(() => (loaded = false));
+    const asking = clients.map(async (client) => {
+      while (loaded) {
+        const started = performance.now();
+        if ((await client.ask()).status !== 200) client.failures++;
+        client.latencies.push(performance.now() - started);
+        await sleep(client.pauseMs);
+      }
+      client.http2.close();
+    });
+    const [{ result, cpu, seconds }] = await Promise.all([measuring, ...asking]);
+
+    if (result > 0) results.add('rate (per second)', name, result);
+    results.add("the sidecar's CPU (% of a core)", name, cpu / seconds / 10_000);
+    results.add('Lease renewal, median (ms)', name, median(clients[0].latencies));
+    for (const { what, latencies } of clients.filter(({ pauseMs }) => pauseMs === PAUSE_MS)) {
+      results.add(`${what}, 99th percentile (ms)`, name, quantile(latencies, 0.99));
+    }
+    const failures = clients.reduce((sum, { failures }) => sum + failures, 0);
+    results.add("those clients' and /readyz's answers other than 200", name, failures);
+    return result;
+  };
+}
