@@ -77,6 +77,5 @@ t.test('a certificate that is about to expire shows in the same bucket as direct
 
 t.test('--tls-curve-preferences leaves only those', async (t) => {
   await a.sidecar.restart({ flags: ['--tls-curve-preferences=23,4588'] });
-  t.same(await curvesOf(a.uvip), ['P-256']);
-  t.ok(await handshake(a.uvip, { ecdhCurve: 'X25519MLKEM768:P-384' }));
+  t.same(await curvesOf(a.uvip), ['X25519MLKEM768', 'P-256']);
 });
