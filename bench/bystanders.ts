@@ -26,7 +26,7 @@ export async function bystanders({ cluster, node, results }: Stage): Promise<Und
   });
   const kinds = [
     { what: 'Lease renewal', as: elector, path: `${LEASES}/bench`, options: renewal },
-    { what: '/livez', as: {}, path: '/livez/ping' },
+    { what: '/livez', as: {}, path: '/livez' },
     { what: '/readyz', as: {}, path: '/readyz', pauseMs: 500 },
     { what: "a modest client's GET", as: cluster.users.alice, path: CHEAP_OBJECT },
   ];
