@@ -70,7 +70,7 @@ t.test("uvip's own credentials are rejected", async (t) => {
   t.equal(await ask(UNKNOWN), RETRY);
   t.equal((await a.sidecar.admin('/readyz')).status, 503);
   t.same(warnings(), [
-    "the apiserver rejects uvip's own credentials: 401 Unauthorized: check the user in --kubeconfig",
+    "the apiserver rejects uvip's own credentials: 401 Unauthorized: check the user in --kubeconfig, or with --apiserver the front-proxy pair",
   ]);
   t.equal(await writeWidget(), RETRY);
   await mendKubeconfig();
@@ -87,7 +87,7 @@ t.test('the kubeconfig points at a balancer, which leads back to the sidecar', a
     "a balancer's check isn't passed round and round",
   );
   t.same(warnings(), [
-    "apiserver is unhealthy: the kubeconfig's server is a uvip sidecar or a balancer, not the local apiserver",
+    'apiserver is unhealthy: the server in --kubeconfig or --apiserver is a uvip sidecar or a balancer, not the local apiserver',
   ]);
   await mendKubeconfig();
 });

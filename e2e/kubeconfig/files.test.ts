@@ -76,7 +76,7 @@ t.test('contexts, and what has no bearing', async (t) => {
     ['another apiVersion', { apiVersion: 'v2' }, /is not a kubeconfig/],
     ['a context that is gone', { 'current-context': 'gone' }, /no context named "gone"/],
     ['a context without a cluster', { context: { cluster: '' } }, /names no cluster/],
-    ['a user that is gone', { context: { user: 'gone' } }, /no user named "gone"/],
+    ['a user that is gone', { context: { user: 'gone' } }, /no user named "gone" in \S+, only "u"$/],
     ['a name used twice', { users: [...users, ...users] }, /more than one user named "u"/],
     ['a map for a list', { users: { u: { token: 'x' } } }, /"users" must be a list/],
   ])

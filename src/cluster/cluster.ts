@@ -3,8 +3,8 @@ import type { HostPort } from '../http/address.ts';
 import { AuthorityCheck } from '../identity/authority-check.ts';
 import type { HeaderRulesSource } from '../identity/header-rules.ts';
 import { createClient, type KubeClient } from '../kube/client.ts';
-import { isUsable, type Server, type View } from '../routing/view.ts';
-import { sleep } from '../runtime/wait.ts';
+import { isUsable, sameCatalog, type Server, type View } from '../routing/view.ts';
+import { sleep, Waker } from '../runtime/wait.ts';
 import { ErrorLogger, type Logger } from '../runtime/log.ts';
 import { LeaseInformer } from './leases/informer.ts';
 import { apiserverId, type ApiserverIdentity } from './leases/format.ts';
@@ -31,7 +31,8 @@ export interface ClusterOptions {
 }
 
 const TICK_MS = 1000;
-const TICKS_PER_CHORES = 5;
+/** While every server is healthy, no deadline is running, and these are all that is left to do. */
+const CHORES_MS = 5000;
 
 /** Runs the informers and the backends, and publishes a new view whenever one of them has a change. */
 export class Cluster {
@@ -53,6 +54,8 @@ export class Cluster {
   readonly #viewListeners: (() => void)[] = [];
   /** Rejects if a peer's backend crashes, which would otherwise leave that peer's state frozen for good. */
   readonly #peerCrash = Promise.withResolvers<never>();
+  /** Woken by each new view, and by each change before the first. */
+  readonly #waker = new Waker();
   #view: View;
   #viewEpoch = 0;
   #source: Backend | undefined;
@@ -163,7 +166,8 @@ export class Cluster {
   async #runInformers(onRulesChange: () => void, signal: AbortSignal): Promise<void> {
     // Until the apiserver can serve them, each would only log the same failure.
     const { health } = this.#local;
-    while (health.state !== 'ready' && !health.lastinglyUnready && !signal.aborted) await sleep(20, signal);
+    while (health.state !== 'ready' && !health.lastinglyUnready && !signal.aborted)
+      await this.#waker.sleep(TICK_MS, signal);
     await Promise.all([
       this.#options.rules.run(this.#client, onRulesChange, signal),
       this.#leases.run(signal),
@@ -179,11 +183,17 @@ export class Cluster {
     const { credentials, rules, log } = this.#options;
     const authorities = new AuthorityCheck(credentials, log);
     const sweeper = new LeaseSweeper(this.#client, log);
-    for (let ticks = 1; !signal.aborted; ticks++) {
+    let choresAt = performance.now() + CHORES_MS;
+    while (!signal.aborted) {
+      const { complete, servers } = this.#view;
+      const isCalm = complete && servers.every(({ healthy }) => healthy) && this.notReadyReason === undefined;
+      if (isCalm) await this.#waker.sleep(CHORES_MS - TICK_MS, signal);
+      // Changes come in bursts, and each new report is a write.
       await sleep(TICK_MS, signal);
       this.#update();
       this.#renewer.checkReport();
-      if (ticks % TICKS_PER_CHORES !== 0) continue;
+      if (performance.now() < choresAt) continue;
+      choresAt = performance.now() + CHORES_MS - TICK_MS / 2;
       if (rules.data) authorities.review(rules.data);
       if (this.#ownIdentity) this.#identityErrorLog.clear();
       else if (this.#view.synced) this.#identityErrorLog.report(`no Lease is named ${this.#id}`);
@@ -205,6 +215,7 @@ export class Cluster {
 
   #update(): void {
     if (!this.#running) return;
+    if (!this.#view.synced) this.#waker.wake();
     const peers = this.#updatePeers();
     this.#chooseSource();
     this.#renewer.setCatalog(this.#local.discovery.result?.catalog);
@@ -213,9 +224,11 @@ export class Cluster {
     const view = this.#buildView(peers, before);
     if (view === before && this.#viewEpoch === this.#local.epoch) return;
     this.#view = view;
+    this.#waker.wake();
     this.#viewEpoch = this.#local.epoch;
     // A restart may have switched the API on or off.
-    if (isUsable(view.local) && !isUsable(before.local) && before.synced) this.storageVersions.relist();
+    const mayBeAnother = !isUsable(before.local) || !sameCatalog(view.local.catalog, before.local.catalog);
+    if (isUsable(view.local) && mayBeAnother && before.synced) this.storageVersions.relist();
     for (const listener of this.#viewListeners) listener();
   }
 
@@ -259,7 +272,7 @@ export class Cluster {
     );
     const { newestRunning, leaseChanges } = peers;
     const ownChange = this.#localMemory.update(ownLeases, { running, version, newestRunning, current }, now);
-    this.#reconciler.changes = current ? leaseChanges.concat(ownChange ?? []) : [];
+    this.#reconciler.setChanges(current ? leaseChanges.concat(ownChange ?? []) : []);
     this.#departed = current ? peers.departed : [];
     return peers;
   }

@@ -17,6 +17,7 @@ export class LocalMemory {
   readonly #options: Options;
   readonly #log: MemoryLog;
   #renewTime: string | undefined;
+  #wasRunning = false;
   #staleSince: number | undefined;
 
   constructor(options: Options, now: number) {
@@ -37,7 +38,8 @@ export class LocalMemory {
     const renewed = this.#renewTime !== undefined && renewTime !== this.#renewTime;
     this.#renewTime = renewTime;
     memory.observeLeases(leases);
-    if (circumstances.running || renewed) memory.signOfLife(now);
+    if (circumstances.running || this.#wasRunning || renewed) memory.signOfLife(now);
+    this.#wasRunning = circumstances.running;
     // This sidecar sees a stop at once, but the others only after that long, and an ordinary restart must not cause 404s.
     memory.judge({ ...circumstances, shortestMs: RUNNING_MS }, now);
     // Every restart of the only new apiserver would be logged as a failed upgrade.

@@ -95,7 +95,10 @@ export function findEntry(
     if (twin) throw new Error(`${config.file} has more than one ${named}`);
     if (entry) return new Section(entry.section(kind)?.fields ?? {}, `${kind} ${JSON.stringify(name)}`, config.file);
   }
-  throw new Error(`there is no ${named} in ${files.map(({ file }) => file).join(' or ')}`);
+  const names = files.flatMap((config) => config.sections(`${kind}s`).flatMap(({ fields }) => fields['name'] ?? []));
+  const only =
+    names.length > 0 && names.length <= 10 ? `, only ${names.map((each) => JSON.stringify(each)).join(', ')}` : '';
+  throw new Error(`there is no ${named} in ${files.map(({ file }) => file).join(' or ')}${only}`);
 }
 
 export function clientPair(user: Section, read: ReadText): KeyPair | undefined {

@@ -1,5 +1,6 @@
 import type { V1ObjectMeta } from '@kubernetes/client-node';
 import * as v from 'valibot';
+import { FailureStreak } from '../runtime/failure-streak.ts';
 import { parseJson } from '../runtime/json.ts';
 import { Backoff, Waker } from '../runtime/wait.ts';
 import { ErrorLogger, type Logger } from '../runtime/log.ts';
@@ -17,7 +18,7 @@ export interface InformerOptions<Source extends KubeObject, Item> {
   readonly selectors?: { labelSelector?: string; fieldSelector?: string };
   readonly metadataOnly?: boolean;
   readonly pageSize?: number;
-  /** The API may be off. It then counts as empty, and is looked for again every few seconds. */
+  /** The API may be off. It then counts as empty, and is looked for again each minute and at `relist`. */
   readonly optional?: boolean;
   /** Keeps what is needed of an object. `undefined` leaves it out. */
   readonly project: (object: Source) => Item | undefined;
@@ -36,7 +37,7 @@ interface WatchEvent<Source> {
   readonly object: Source & { readonly code?: number; readonly message?: string };
 }
 
-const ABSENT_POLL_MS = 5000;
+const ABSENT_POLL_MS = 60_000;
 /** A watch that has lasted this long without an error counts as working. */
 const WORKING_AFTER_MS = 1000;
 
@@ -69,11 +70,11 @@ export class Informer<Source extends KubeObject, Item> {
   readonly #log: Logger;
   readonly #errorLog: ErrorLogger;
   readonly #waker = new Waker();
+  readonly #failures = new FailureStreak();
   #items = new Map<string, Item>();
   #resourceVersion: string | undefined;
   /** Aborted to end the current list and watch. */
   #attempt = new AbortController();
-  #failures = 0;
 
   constructor(options: InformerOptions<Source, Item>) {
     this.#options = options;
@@ -128,14 +129,13 @@ export class Informer<Source extends KubeObject, Item> {
     // 410: our version is too old. 504: it is too new, as after etcd was restored from a backup.
     if (hasStatus(error, 410, 504) || error instanceof MalformedResponse) this.#resourceVersion = undefined;
     this.#log.debug({ err: error }, 'a list or watch failed');
-    // No warning for the first failure: when an apiserver stops, its watches break before the probe logs the outage.
-    if (this.#options.client.inOutage?.()) this.#failures = 0;
-    else if (++this.#failures > 1) this.#errorLog.report(error);
+    if (this.#options.client.inOutage?.()) this.#failures.end();
+    else if (this.#failures.lasts()) this.#errorLog.report(error);
     this.#setCurrent(false);
   }
 
   #succeeded(): void {
-    this.#failures = 0;
+    this.#failures.end();
     this.#errorLog.clear();
   }
 

@@ -20,7 +20,7 @@ const CAUSES: Readonly<Record<string, string>> = {
   TAB_AS_INDENT: 'a tab where spaces must indent',
   MISSING_CHAR: 'a missing quote, colon, comma, dash or space',
   BLOCK_AS_IMPLICIT_KEY: 'wrong indentation, or a value that needs quotes',
-  MULTILINE_IMPLICIT_KEY: 'a line without a colon, or a value that was wrapped',
+  MULTILINE_IMPLICIT_KEY: 'no colon and space after its key, or is the rest of a wrapped value',
   BAD_SCALAR_START: 'a value that needs quotes',
   BAD_DQ_ESCAPE: 'a backslash in double quotes: use single ones',
 };

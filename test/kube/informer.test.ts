@@ -123,9 +123,14 @@ for (const [name, text] of Object.entries(RELISTING)) {
 }
 
 t.test('a lasting failure is logged once, and so is its end', async (t) => {
-  const { lines, next, synced } = await start(t);
-  for (let count = 0; count < 3; count++) (await next()).response.writeHead(503).end('{"message":"busy"}');
-  (await synced()).end();
+  const { lines, next } = await start(t);
+  let { response } = await next();
+  while (lines.length === 0) {
+    response.writeHead(503).end('{"message":"busy"}');
+    ({ response } = await next());
+  }
+  response.end(list('10', []));
+  (await next()).response.end();
   await next();
   t.same(lines, ['cannot list and watch: GET /things: 503 busy', 'watching again']);
 });

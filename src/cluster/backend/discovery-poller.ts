@@ -1,17 +1,22 @@
 import type { KubeClient } from '../../kube/client.ts';
 import { formatVersion } from '../../routing/version.ts';
-import { sleep, Waker } from '../../runtime/wait.ts';
+import { Pacer } from '../../runtime/pacer.ts';
 import { ErrorLogger, type Logger } from '../../runtime/log.ts';
 import { readDiscovery, type DiscoveryResult } from './read-discovery.ts';
 
 interface Options {
   readonly client: KubeClient;
+  /** Only the local apiserver's CRDs and aggregated APIs count. */
+  readonly local?: boolean;
   readonly canRead: () => boolean;
   readonly log: Logger;
   readonly onChange: () => void;
 }
 
+/** CRDs and aggregated APIs come and go at any time. */
 const REREAD_MS = 10_000;
+/** A version and its built-ins change only with a restart, which probes and Leases show. */
+const BUILT_IN_REREAD_MS = 60_000;
 const RETRY_MS = 1000;
 /** Requests ask for a refresh, so this bounds what clients can make uvip do. */
 const SHORTEST_GAP_MS = 50;
@@ -28,10 +33,11 @@ export class DiscoveryPoller {
 
   readonly #options: Options;
   readonly #errorLog: ErrorLogger;
-  readonly #waker = new Waker();
+  readonly #pacer = new Pacer(SHORTEST_GAP_MS);
   #next = Promise.withResolvers<boolean>();
   #epoch = 0;
   #readWhole = true;
+  #versionDueAt = -Infinity;
   #failures = 0;
 
   constructor(options: Options) {
@@ -45,14 +51,15 @@ export class DiscoveryPoller {
 
   /** Resolves to whether a read that began after this call succeeded. */
   refresh(): Promise<boolean> {
-    this.#waker.wake();
+    this.#versionDueAt = -Infinity;
+    this.#pacer.wake();
     return this.#next.promise;
   }
 
   /** Reads everything again now. */
   invalidate(): void {
     this.#readWhole = this.stale = true;
-    this.#waker.wake();
+    this.#pacer.wake();
   }
 
   /** The apiserver's process has gone, so a read that is under way says nothing about the next one. */
@@ -68,10 +75,14 @@ export class DiscoveryPoller {
       this.#next = Promise.withResolvers();
       const succeeded = this.#options.canRead() && (await this.#read(signal));
       round.resolve(succeeded);
-      await sleep(SHORTEST_GAP_MS, signal);
-      await this.#waker.sleep(succeeded ? REREAD_MS : RETRY_MS, signal);
+      await this.#pacer.pause(succeeded ? this.#rereadMs() : RETRY_MS, signal);
     }
     this.#next.resolve(false);
+  }
+
+  #rereadMs(): number {
+    const isFinal = this.result?.validators.apis !== undefined;
+    return this.#options.local === false && isFinal ? BUILT_IN_REREAD_MS : REREAD_MS;
   }
 
   async #read(signal: AbortSignal): Promise<boolean> {
@@ -79,7 +90,9 @@ export class DiscoveryPoller {
     const epoch = this.#epoch;
     const previous = this.#readWhole ? undefined : this.result;
     this.#readWhole = false;
-    const result = await readDiscovery(client, previous, signal).catch((error: unknown) => {
+    const sameRelease = performance.now() < this.#versionDueAt;
+    if (!sameRelease) this.#versionDueAt = performance.now() + BUILT_IN_REREAD_MS;
+    const result = await readDiscovery(client, previous, signal, { sameRelease }).catch((error: unknown) => {
       // A first failure is only a debug line: an outage can show here before the health check has logged it.
       const explained = signal.aborted || epoch !== this.#epoch || client.inOutage?.();
       if (!explained && ++this.#failures > 1) this.#errorLog.report(error);

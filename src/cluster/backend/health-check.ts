@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { errorMessage, type Logger } from '../../runtime/log.ts';
-import { sleep, Waker } from '../../runtime/wait.ts';
+import { Pacer } from '../../runtime/pacer.ts';
 import type { Upstream } from '../../upstream/upstream.ts';
 import { HealthLog } from './health-log.ts';
 import { PROBE_TIMEOUT_MS, type Readiness, type ReadyzAnswer } from './readyz-probe.ts';
@@ -40,7 +40,7 @@ export class HealthCheck {
 
   readonly #options: Options;
   readonly #log: HealthLog;
-  readonly #waker = new Waker();
+  readonly #pacer = new Pacer(SHORTEST_GAP_MS);
   #nextProbe = Promise.withResolvers<boolean>();
   #unreadySince = Infinity;
   #timeouts = 0;
@@ -74,9 +74,8 @@ export class HealthCheck {
         (error: unknown) => signal.aborted || this.#onNoAnswer(error, started),
       );
       thisProbe.resolve(this.state === 'ready' && !this.#lastProbeFailed);
-      await sleep(SHORTEST_GAP_MS, signal);
       const kind = local ? 'local' : 'peer';
-      await this.#waker.sleep(PROBE_INTERVAL_MS[this.state === 'ready' ? kind : 'notReady'], signal);
+      await this.#pacer.pause(PROBE_INTERVAL_MS[this.state === 'ready' ? kind : 'notReady'], signal);
     }
     this.#nextProbe.resolve(false);
   }
@@ -89,7 +88,7 @@ export class HealthCheck {
   }
 
   probeNow(): void {
-    this.#waker.wake();
+    this.#pacer.wake();
   }
 
   onConnectError(error: NodeJS.ErrnoException): void {

@@ -31,7 +31,10 @@ export class HealthLog {
   }
 
   credentials(rejected: boolean): void {
-    if (rejected) this.#credentials.report('401 Unauthorized: check the user in --kubeconfig');
+    if (rejected)
+      this.#credentials.report(
+        '401 Unauthorized: check the user in --kubeconfig, or with --apiserver the front-proxy pair',
+      );
     else this.#credentials.clear();
   }
 }

@@ -32,8 +32,12 @@ export async function readDiscovery(
   client: KubeClient,
   previous?: DiscoveryResult,
   signal?: AbortSignal,
+  { sameRelease = false } = {},
 ): Promise<DiscoveryResult> {
-  const info = await client.json<VersionInfo>({ path: '/version', signal });
+  const info =
+    previous && sameRelease
+      ? (JSON.parse(previous.validators.version) as VersionInfo)
+      : await client.json<VersionInfo>({ path: '/version', signal });
   if (typeof info?.gitVersion !== 'string') throw new Error('/version is garbled: it has no gitVersion');
   const known = previous?.validators.version === JSON.stringify(info) ? previous : undefined;
   const apis = await readGroups(client, '/apis', known?.validators.apis, signal);

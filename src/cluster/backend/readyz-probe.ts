@@ -38,7 +38,7 @@ function judge({ status, headers, body }: Reply, isPeer: boolean): Readiness {
   const down = (cause: string): Readiness => ({ state: 'down', cause });
   const sidecar = firstHeader(headers, SIDECAR_HEADER);
   if (!isPeer && sidecar)
-    return down("the kubeconfig's server is a uvip sidecar or a balancer, not the local apiserver");
+    return down('the server in --kubeconfig or --apiserver is a uvip sidecar or a balancer, not the local apiserver');
   // A bare apiserver has the same certificate, but no write gate.
   if (isPeer && !sidecar) return down('there is no sidecar at the address in its Lease');
   if (isPeer && sidecar === OTHER_SIDECAR) return down("the address in its Lease is another apiserver's sidecar");

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { hasStatus, type KubeClient } from '../../kube/client.ts';
 import { ErrorLogger, type Logger } from '../../runtime/log.ts';
-import { sleep } from '../../runtime/wait.ts';
+import { sleep, Waker } from '../../runtime/wait.ts';
 import type { DownNote } from './down-note.ts';
 import type { SidecarRecord } from './format.ts';
 import { getLease, noteOn, putNote, restoreLease } from './note-writer.ts';
@@ -21,14 +21,20 @@ const INTERVAL_MS = 1000;
 
 /** Keeps what is known of down apiservers in their Leases, since nothing else outlasts a restart of every sidecar. */
 export class LeaseReconciler {
-  /** Replaced at each update of the view. */
-  changes: readonly LeaseChange[] = [];
+  #changes: readonly LeaseChange[] = [];
+  readonly #waker = new Waker();
   readonly #client: KubeClient;
   readonly #log: Logger;
 
   constructor(client: KubeClient, log: Logger) {
     this.#client = client;
     this.#log = log;
+  }
+
+  /** For each update of the view. */
+  setChanges(changes: readonly LeaseChange[]): void {
+    this.#changes = changes;
+    if (changes.length > 0) this.#waker.wake();
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -39,7 +45,7 @@ export class LeaseReconciler {
     );
     while (!signal.aborted) {
       let failure: unknown;
-      for (const change of this.changes) {
+      for (const change of this.#changes) {
         await this.#apply(change, signal).catch((error: unknown) => {
           // Someone else was quicker. The next round goes by what they wrote.
           if (!hasStatus(error, 404, 409)) failure ??= error;
@@ -48,6 +54,7 @@ export class LeaseReconciler {
       if (failure === undefined) errorLog.clear();
       else if (!signal.aborted) errorLog.report(failure);
       await sleep(INTERVAL_MS, signal);
+      if (this.#changes.length === 0 && failure === undefined) await this.#waker.sleep(3_600_000, signal);
     }
   }
 

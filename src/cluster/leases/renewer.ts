@@ -1,9 +1,10 @@
 import { formatHostPort, type HostPort } from '../../http/address.ts';
 import { hasStatus, type KubeClient } from '../../kube/client.ts';
 import { sameCatalog, type Catalog } from '../../routing/view.ts';
+import { FailureStreak } from '../../runtime/failure-streak.ts';
 import { Backoff, Waker } from '../../runtime/wait.ts';
 import { ErrorLogger, type Logger } from '../../runtime/log.ts';
-import { LEASES_PATH, sidecarLeaseName, writeSidecarLease, type SidecarRecord } from './format.ts';
+import { LEASES_PATH, sidecarLeaseName, writeSidecarLease, type Lease, type SidecarRecord } from './format.ts';
 import { getLease } from './note-writer.ts';
 
 interface Options {
@@ -28,6 +29,8 @@ export class LeaseRenewer {
   readonly #options: Options;
   readonly #errorLog: ErrorLogger;
   readonly #waker = new Waker();
+  /** As the last renewal left it, which saves reading it for the next. */
+  #lastWritten: Lease | undefined;
   #stored: SidecarRecord | undefined;
   #storedCatalog: Catalog | undefined;
   #crdDigest: string | undefined;
@@ -77,6 +80,7 @@ export class LeaseRenewer {
   observe(record: SidecarRecord | undefined): void {
     if (record === this.#stored) return;
     this.#stored = record;
+    if (!record) this.#lastWritten = undefined;
     if (!record) return this.#waker.wake();
     // Keeping the object keeps the view from changing at each renewal.
     if (record.catalog && !sameCatalog(record.catalog, this.#storedCatalog)) this.#storedCatalog = record.catalog;
@@ -95,24 +99,27 @@ export class LeaseRenewer {
   async run(signal: AbortSignal): Promise<void> {
     const { client, log, onChange } = this.#options;
     const backoff = new Backoff(100, 2000);
-    let failures = 0;
+    const failures = new FailureStreak();
     while (!signal.aborted) {
       const catalog = this.#catalog;
       let conflict = false;
+      let pauseMs = RENEW_MS;
       try {
         await this.#renew(catalog, signal);
         this.written = true;
         this.#errorLog.clear();
-        failures = 0;
+        failures.end();
         backoff.reset();
       } catch (error) {
         conflict = hasStatus(error, 409);
-        if (++failures > 1 && !conflict && !signal.aborted && !client.inOutage?.()) this.#errorLog.report(error);
+        if (!conflict && !signal.aborted && !client.inOutage?.() && failures.lasts()) this.#errorLog.report(error);
         else log.debug({ err: error }, 'a renewal failed');
+        if (client.inOutage?.()) failures.end();
+        pauseMs = backoff.next();
       }
       if (catalog === this.#catalog && !conflict) this.#publishBy = -Infinity;
       onChange();
-      await this.#waker.sleep(failures === 0 ? RENEW_MS : backoff.next(), signal);
+      await this.#waker.sleep(pauseMs, signal);
     }
   }
 
@@ -120,14 +127,17 @@ export class LeaseRenewer {
     const { id, hostname, address, client } = this.#options;
     const report = (this.#lastReport = this.#options.report());
     const path = `${LEASES_PATH}/${sidecarLeaseName(id)}`;
-    const existing = await getLease(client, sidecarLeaseName(id), signal);
+    // Someone else's change costs one conflict.
+    const known = this.#lastWritten;
+    this.#lastWritten = undefined;
+    const existing = known ?? (await getLease(client, sidecarLeaseName(id), signal));
     // A MicroTime has exactly six decimals.
     const renewTime = new Date().toISOString().replace('Z', '000Z');
     const body = writeSidecarLease(
       { id, hostname, address, catalog: catalog ?? this.#storedCatalog, crdDigest: this.#crdDigest, report, renewTime },
       existing,
     );
-    await client.json(
+    this.#lastWritten = await client.json<Lease>(
       existing ? { method: 'PUT', path, body, signal } : { method: 'POST', path: LEASES_PATH, body, signal },
     );
   }

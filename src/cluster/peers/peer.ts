@@ -105,7 +105,8 @@ export class Peer {
       this.#mayHaveStopped = false;
       this.#startedAt = -Infinity;
     }
-    if (backend.running) {
+    // Calm times have few updates, and it answered until this one.
+    if (backend.running || this.#backend.running) {
       this.#sidecarSeenAt = now;
       this.memory.signOfLife(now);
     }

@@ -26,7 +26,8 @@ export function findContext(kubeconfig: string | undefined, contextName: string 
   // kubectl would go on to localhost:8080.
   if (files.length === 0)
     throw new Error(`no kubeconfig at ${searched.join(' or ')}: pass --kubeconfig, or set KUBECONFIG`);
-  if (name === undefined) throw new Error(`${paths.join(' and ')} set no current-context: set it, or pass --context`);
+  if (name === undefined)
+    throw new Error(`there is no current-context in ${paths.join(' or ')}: set it, or pass --context`);
 
   const context = findEntry(files, 'context', name);
   const userName = context.text('user');

@@ -139,7 +139,9 @@ t.test('an unchanged server costs two requests, and gives the same reading', asy
   const first = await readDiscovery(client);
   asked.length = 0;
   t.equal(await readDiscovery(client, first), first);
-  t.same(asked, ['/version', '/apis']);
+  t.same(asked.splice(0), ['/version', '/apis']);
+  t.equal(await readDiscovery(client, first, undefined, { sameRelease: true }), first);
+  t.same(asked, ['/apis'], 'or one, while its version is not in doubt');
 
   documents['/apis'].items.push(group('example.com', 'v1', ['widgets'], { qualified: true }));
   const second = await readDiscovery(client, first);

@@ -32,7 +32,7 @@ async function reconcile(lease, change, refusal?) {
     return body ?? lease;
   });
   const reconciler = new LeaseReconciler(client, log);
-  reconciler.changes = [{ lease: 'uvip-b', ...change }, { lease: 'last' }];
+  reconciler.setChanges([{ lease: 'uvip-b', ...change }, { lease: 'last' }]);
   const stop = new AbortController();
   const running = reconciler.run(stop.signal);
   await until(() => isOver);

@@ -10,8 +10,10 @@ const SELF = { id: 'a', hostname: 'a', address: { host: '10.0.0.1', port: 6443 }
 /** A Lease whose writes wait until the test answers them. */
 function start(t) {
   const writes: any[] = [];
+  const reads = { count: 0 };
   const stop = new AbortController();
   const client = clientOf(({ method, body }) => {
+    if (!method) reads.count++;
     if (!method) throw new ApiError(404, 'not found');
     stop.signal.throwIfAborted();
     return new Promise((resolve, reject) => {
@@ -25,7 +27,7 @@ function start(t) {
     stop.abort();
     return running;
   });
-  return { lease, nextWrite: () => until(() => writes.shift()) };
+  return { lease, reads, nextWrite: () => until(() => writes.shift()) };
 }
 
 t.test('a catalog is published only by a write that has it', async (t) => {
@@ -72,4 +74,15 @@ t.test('the local apiserver starts to get traffic only once it is published', as
     serving,
     'a later catalog takes nothing away',
   );
+});
+
+t.test('the Lease is read again only after a write has failed', async (t) => {
+  const { lease, reads, nextWrite } = start(t);
+  (await nextWrite()).accept();
+  lease.setCrdDigest('new');
+  const second = await nextWrite();
+  t.equal(reads.count, 1);
+  second.reject(new ApiError(409, 'conflict'));
+  await nextWrite();
+  t.equal(reads.count, 2);
 });
