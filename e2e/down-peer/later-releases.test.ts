@@ -28,7 +28,11 @@ await b.direct.create(SKEW.deviceClasses.path, SKEW.deviceClasses.object('gpu'))
 await a.uvip.create(CRDS, api.crd);
 cluster.runControllerManager(a.direct, {
   version: NEW,
-  flags: ['--controllers=storageversion-garbage-collector-controller', '--feature-gates=StorageVersionAPI=true', '--kube-api-qps=1000'],
+  flags: [
+    '--controllers=storageversion-garbage-collector-controller',
+    '--feature-gates=StorageVersionAPI=true',
+    '--kube-api-qps=1000',
+  ],
 });
 
 const ask = async (path) => outcome(await a.uvip.request(path));
@@ -89,7 +93,7 @@ t.test('a server that deletes its identity Lease as it stops is remembered, and 
     await a.direct.delete(IDENTITY);
     await eventually('its entries to be collected', async () => (await entriesOfB()).length === 0);
     t.has(await reportOnB(({ running }) => !running), { forgetAt: Infinity });
-    t.equal(await healthOfB(), 'down');
+    t.equal(await healthOfB(), 'silent');
 
     await b.apiserver.start();
     await cluster.converged();
@@ -97,7 +101,10 @@ t.test('a server that deletes its identity Lease as it stops is remembered, and 
   t.same(outcomes.toSorted(), ['200', RETRY]);
   t.not(await holder(), before);
   // Those of built-in resources are the apiserver's own to write.
-  await eventually('its entries to be back', async () => (await entriesOfB()).filter((name) => name.endsWith('.widgets')).length === 2);
+  await eventually(
+    'its entries to be back',
+    async () => (await entriesOfB()).filter((name) => name.endsWith('.widgets')).length === 2,
+  );
 });
 
 t.test('none of this showed a bug', async (t) => t.same(bugsLogged(cluster.nodes), []));

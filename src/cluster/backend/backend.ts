@@ -70,7 +70,7 @@ export class Backend {
     const isReady = () => this.health.state === 'ready';
     // A peer's sidecar doesn't say why it isn't ready, and half of a starting server's discovery would cause false 404s.
     const canRead = () => (address ? isReady() : this.health.started);
-    this.discovery = new DiscoveryPoller({ client: this.client, canRead, log, onChange });
+    this.discovery = new DiscoveryPoller({ client: this.client, local: !address, canRead, log, onChange });
     this.frontProxy = new FrontProxyCheck({
       ...options,
       upstream,

@@ -7,7 +7,7 @@ import { readDiscovery, type DiscoveryResult } from './read-discovery.ts';
 interface Options {
   readonly client: KubeClient;
   /** Only the local apiserver's CRDs and aggregated APIs count. */
-  readonly local?: boolean;
+  readonly local: boolean;
   readonly canRead: () => boolean;
   readonly log: Logger;
   readonly onChange: () => void;
@@ -82,7 +82,7 @@ export class DiscoveryPoller {
 
   #rereadMs(): number {
     const isFinal = this.result?.validators.apis !== undefined;
-    return this.#options.local === false && isFinal ? BUILT_IN_REREAD_MS : REREAD_MS;
+    return !this.#options.local && isFinal ? BUILT_IN_REREAD_MS : REREAD_MS;
   }
 
   async #read(signal: AbortSignal): Promise<boolean> {

@@ -179,7 +179,7 @@ t.test('garbled documents are named', async (t) => {
 t.test('a poller holds on to the last good result, and knows when it is stale', async (t) => {
   const { client, documents } = server();
   const { log, lines } = recordingLog();
-  const poller = new DiscoveryPoller({ client, log, canRead: () => true, onChange() {} });
+  const poller = new DiscoveryPoller({ client, local: true, log, canRead: () => true, onChange() {} });
   const stop = new AbortController();
   const running = poller.run(stop.signal);
   t.teardown(() => {
