@@ -9,9 +9,15 @@ if (major < 24 || (major === 24 && minor < 15)) {
 
 // V8 sizes its young generation from the machine's memory, which costs a sidecar up to 100 MiB and saves it no CPU.
 // That can be set only at start-up, so the process replaces itself, under the same id.
+const V8_FLAGS = new Map([
+  ['serve', ['--max-semi-space-size=8']],
+  // Pages of a list are garbage at once, and V8 would let hundreds of MiB of them pile up.
+  ['migrate', ['--max-semi-space-size=8', '--heap-growing-percent=30']],
+]);
 const SEMI_SPACE = /--max[-_]semi[-_]space[-_]size/;
-if (process.argv[2] === 'serve' && !SEMI_SPACE.test(`${process.execArgv.join()} ${process.env['NODE_OPTIONS']}`)) {
-  const args = [process.argv0, '--max-semi-space-size=8', ...process.execArgv, ...process.argv.slice(1)];
+const v8Flags = V8_FLAGS.get(process.argv[2] ?? '');
+if (v8Flags && !SEMI_SPACE.test(`${process.execArgv.join()} ${process.env['NODE_OPTIONS']}`)) {
+  const args = [process.argv0, ...v8Flags, ...process.execArgv, ...process.argv.slice(1)];
   if (process.platform !== 'win32') process.execve?.(process.execPath, args, process.env);
 }
 
