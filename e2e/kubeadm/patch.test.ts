@@ -44,7 +44,7 @@ t.test('kubeadm applies the patch', needs('ip'), async (t) => {
 
   t.test("a new cluster's pod is the same from kubeadm's defaults and from its dry run", async (t) => {
     const [byDefault, byDryRun] = documentedBlocks('install', 'Start a new cluster');
-    const pod = (commands: string) => host.run(`${commands}cat uvip.yaml; rm uvip.yaml`);
+    const pod = (commands: string) => host.run(`(${commands}) >&2; cat uvip.yaml; rm uvip.yaml`);
     host.configure(parse(documented('install', 'Add the two flags', 'yaml')));
     await host.run(`sed '/^patches:/,+1d' /etc/kubeadm.yaml >kubeadm.yaml`);
     t.equal(await pod(byDryRun), await pod(byDefault));
@@ -98,6 +98,17 @@ t.test('kubeadm applies the patch', needs('ip'), async (t) => {
     await makePatch(host, `--manifest ${MANIFEST}`);
     const [{ startupProbe, livenessProbe }] = (await render(host)).spec.containers;
     t.same([startupProbe, livenessProbe.httpGet.host], [undefined, '127.0.0.1']);
+  });
+
+  t.test('an apiserver that another patch has put second', async (t) => {
+    const own = '/etc/kubernetes/patches/kube-apiserver0.json';
+    host.write(own, JSON.stringify({ spec: { containers: [{ name: 'kms', image: 'kms' }] } }));
+    t.teardown(() => host.run(`rm ${own}`));
+    await host.run(`rm ${PATCH}`);
+    await render(host);
+    await makePatch(host, `--manifest ${MANIFEST}`);
+    const [kms, apiserver, sidecar] = (await render(host)).spec.containers;
+    t.same([kms.command, apiserver.command.slice(-2), sidecar.name], [undefined, ADDED, 'uvip']);
   });
 
   t.test("another node's patch is refused, and the manifest stays", async (t) => {

@@ -139,11 +139,23 @@ step("the kubelet's probes of the apiserver pass through uvip, and fail while th
   await t.resolves(node.servedBy(SHARED), 'the apiserver comes back beside it');
 });
 
-step("a node whose uvip can't start is backed out without the API", async (t) => {
+async function breakUvip(): Promise<void> {
   const old = (await kubelet.pod('uvip')).process();
   await host.run(`uvip manifest --image registry.invalid/missing >${MANIFESTS}/uvip.yaml`);
   await old.stop();
   await kubelet.pod('uvip');
+}
+
+step('an apiserver that has moved is away until a working pod comes', async (t) => {
+  await breakUvip();
+  await t.rejects(whoAmI(), /refused/);
+  await manual('install', 'Start the pod');
+  t.equal(await node.ready(), 'ok\n');
+  t.equal(await whoAmI(), 'kubernetes-admin');
+});
+
+step("a node whose uvip can't start is backed out without the API", async (t) => {
+  await breakUvip();
   await t.rejects(whoAmI(), /refused/);
   t.match(await manual('reference/uninstall', "When the node can't reach the API"), NODE);
 

@@ -27,7 +27,6 @@ import type { ServeOptions } from '../serve/flags.ts';
 export const PATCH_FILE = 'kube-apiserver_uvip+json.yaml';
 
 const KUBECONFIG = '/etc/kubernetes/uvip/uvip.conf';
-const APISERVER = '/spec/containers/0';
 
 export interface PatchSettings extends ContainerSettings {
   /** These three replace the apiserver's own. */
@@ -73,14 +72,15 @@ export function kubeadmPatch(apiserver: Apiserver, settings: PatchSettings): str
     ? 'args'
     : 'command';
 
+  const target = `/spec/containers/${apiserver.index}`;
   const operations: Operation[] = [
     // Another node's patch would leave this one with nothing on its address. These make kubeadm refuse it.
     { op: 'test', path: `/metadata/annotations/${pointerTo(ENDPOINT_ANNOTATION)}`, value: endpoint },
-    { op: 'test', path: `${APISERVER}/name`, value: 'kube-apiserver' },
-    add(`${APISERVER}/${list}/-`, PATCH_BIND_FLAG),
-    add(`${APISERVER}/${list}/-`, `--shutdown-delay-duration=${delaySeconds}s`),
+    { op: 'test', path: `${target}/name`, value: 'kube-apiserver' },
+    add(`${target}/${list}/-`, PATCH_BIND_FLAG),
+    add(`${target}/${list}/-`, `--shutdown-delay-duration=${delaySeconds}s`),
     // Otherwise the kubelet would kill a healthy apiserver for its sidecar's faults.
-    ...apiserver.probes.map((probe) => add(`${APISERVER}/${probe}/host`, '127.0.0.1')),
+    ...apiserver.probes.map((probe) => add(`${target}/${probe}/host`, '127.0.0.1')),
     add('/spec/terminationGracePeriodSeconds', graceSeconds),
     add('/spec/containers/-', container),
     ...volumes.map((volume) => add('/spec/volumes/-', volume)),

@@ -16,6 +16,8 @@ export const PATCH_BIND_FLAG = '--bind-address=127.0.0.1';
 export type FlagValues = ReadonlyMap<string, readonly string[]>;
 
 export interface Apiserver {
+  /** Its place among the pod's containers. A strategic merge patch puts the ones that it adds first. */
+  readonly index: number;
   /** Those of `command` and `args` together, without what uvip's patch added. */
   readonly flags: FlagValues;
   /** Those of `args` alone. They come last, so they win over anything that kubeadm puts in `command`. */
@@ -34,6 +36,7 @@ const PKI = '/etc/kubernetes/pki';
 
 /** The apiserver that kubeadm sets up unless it is told otherwise. */
 export const STOCK_APISERVER: Apiserver = {
+  index: 0,
   flags: readFlags([
     '--secure-port=6443',
     `--tls-cert-file=${PKI}/apiserver.crt`,
@@ -57,8 +60,9 @@ export const STOCK_APISERVER: Apiserver = {
 /** Takes the file from the node, or its mirror pod from `kubectl get -o yaml`, with or without uvip installed. */
 export function readManifest(text: string): Apiserver {
   const pod = readPod(text);
-  const [container] = pod.spec.containers;
-  if (container?.name !== 'kube-apiserver') throw new Error('expected a Pod whose first container is kube-apiserver');
+  const index = pod.spec.containers.findIndex(({ name }) => name === 'kube-apiserver');
+  const container = pod.spec.containers[index];
+  if (!container) throw new Error('expected a Pod with a container named kube-apiserver');
   if (pod.spec.hostNetwork === false) throw new Error("the apiserver is not on the node's network (hostNetwork)");
 
   const patched = pod.spec.containers.some(({ name }) => name === 'uvip');
@@ -68,6 +72,7 @@ export function readManifest(text: string): Apiserver {
     throw new Error('the apiserver is started by a shell, which hides its flags: list them one by one in its command');
   }
   return {
+    index,
     flags: readFlags([...command, ...args]),
     argsFlags: readFlags(args),
     endpoint: readEndpoint(pod),
@@ -82,8 +87,8 @@ export function readManifest(text: string): Apiserver {
 
 /** The node's own API address. `--advertise-address` comes second, since extraArgs may set it to a virtual IP. */
 export function readNodeAddress(text: string): string {
-  const { endpoint, flags } = readManifest(text);
-  const address = endpoint?.host ?? flags.get('advertise-address')?.at(-1) ?? '';
+  // A running node's uvip starts from this, so nothing else in the manifest may stop it.
+  const address = readEndpoint(readPod(text))?.host ?? readManifest(text).flags.get('advertise-address')?.at(-1) ?? '';
   if (!isIP(address)) throw new Error(`found no IP address in ${ENDPOINT_ANNOTATION} or --advertise-address`);
   return address;
 }

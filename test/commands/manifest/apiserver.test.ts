@@ -27,7 +27,7 @@ t.test('what is no apiserver manifest is refused with its cause', async (t) => {
     ['kind: Deployment', /found the kind "Deployment"/],
     [`${manifest()}---\n${manifest()}`, /expected one Pod, but found 2/],
     [JSON.stringify({ kind: 'List', items: [pod, pod, pod] }), /expected one Pod, but found 3/],
-    [manifest([], { container: { name: 'etcd' } }), /first container is kube-apiserver/],
+    [manifest([], { container: { name: 'etcd' } }), /a container named kube-apiserver/],
     [manifest([], { spec: { hostNetwork: false } }), /hostNetwork/],
     [manifest([], { container: { command: ['sh', '-c', 'exec kube-apiserver --v=2'] } }), /started by a shell/],
     [manifest([], { container: { command: ['sh', '-c', 'kube-apiserver --v=2'] } }), /started by a shell/],
@@ -45,6 +45,10 @@ t.test('what is no apiserver manifest is refused with its cause', async (t) => {
 t.test("the node's address is kubeadm's endpoint, and else the advertised one", async (t) => {
   t.equal(readNodeAddress(manifest(['--advertise-address=198.51.100.7'])), '192.0.2.10');
   t.equal(readNodeAddress(manifest([], withEndpoint('[2001:db8::10]:6443'))), '2001:db8::10');
+  t.equal(
+    readNodeAddress(manifest([], { container: { command: ['sh', '-c', 'kube-apiserver --v=2'] } })),
+    '192.0.2.10',
+  );
   const bare = { metadata: { annotations: {} } };
   t.equal(readNodeAddress(manifest(['--advertise-address', '198.51.100.7'], bare)), '198.51.100.7');
   t.throws(() => readNodeAddress(manifest(['--advertise-address=$(IP)'], bare)), /found no IP address/);
