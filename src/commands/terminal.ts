@@ -1,4 +1,5 @@
 /** Much of what is shown comes from Leases, which many things may write. None of it may act on the terminal. */
+import { errorMessage } from '../runtime/log.ts';
 
 /** Control characters, and those that are invisible or change the direction of text. */
 const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
@@ -6,6 +7,20 @@ const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 export function printable(text: string): string {
   const escape = (unit: string) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`;
   return text.replace(UNPRINTABLE, (character) => character.split('').map(escape).join(''));
+}
+
+/** An error with a list under it. The items are kept apart, so that a line break inside one can't pass for another. */
+export class DetailedError extends Error {
+  readonly lines: readonly string[];
+
+  constructor(summary: string, details: readonly string[] = []) {
+    super(`${summary} ${details.join('; ')}`.trimEnd());
+    this.lines = [summary, ...details];
+  }
+}
+
+export function printableError(error: unknown): string {
+  return (error instanceof DetailedError ? error.lines : [errorMessage(error)]).map(printable).join('\n  ');
 }
 
 /** JSON's own escapes leave out C1 controls and direction marks. These ones parse back to the same text. */

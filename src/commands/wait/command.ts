@@ -1,84 +1,54 @@
-import { isGatedName } from '../../crd/crd.ts';
-import { ProgressTracker, readSnapshot, type Progress, type Snapshot } from './progress.ts';
+import pLimit from 'p-limit';
 import { encodingVersion } from '../../crd/storageversion/format.ts';
-import { hasStatus } from '../../kube/client.ts';
-import { sleep } from '../../runtime/wait.ts';
-import { errorMessage } from '../../runtime/log.ts';
 import { defineCommand } from '../define-command.ts';
 import { defaulted } from '../flags/parse.ts';
-import { operatorClient, operatorFlags } from '../operator-client.ts';
 import { duration } from '../flags/value-types.ts';
+import { operatorClient, operatorFlags } from '../operator-client.ts';
+import { printable, printableError } from '../terminal.ts';
+import { crdNameIn } from './crd-operand.ts';
+import { hostnamesOf, oldStoredVersions, waitForSwitch, warningsOf, type Switch } from './switch.ts';
 
-const POLL_MS = 500;
-/** The spellings that kubectl takes. */
-const OPERAND = /^(?:crds?|customresourcedefinitions?)(?:\.apiextensions\.k8s\.io)?\/(.*)$/i;
+const CRDS_AT_ONCE = 8;
+const EXPECTED = "a CRD's full name, as in crd/widgets.example.com";
 
 export const wait = defineCommand({
   name: 'wait',
-  operands: 'crd/NAME',
-  summary: "Wait until every running apiserver stores a CRD's objects in its current storage version",
+  operands: 'crd/NAME...',
+  summary: "Wait until every running apiserver stores new writes in each CRD's storage version",
   details:
     'It exits with 0 when a storage migration may start. Otherwise it says who is behind, and exits with 1.\n' +
-    'It takes 25 s to be sure that an apiserver is down.',
+    'It writes nothing. It takes 25 s to be sure that an apiserver is down, if its sidecar is down too.',
   flags: {
     ...operatorFlags,
-    timeout: defaulted(duration, '1m', 'How long to wait. With 0, it looks once.'),
+    timeout: defaulted(duration, '1m', 'How long to wait, for all the CRDs together. With 0, it looks once.'),
   },
   check(_, operands) {
-    if (operands.length === 1 && isGatedName(crdName(operands))) return [];
-    return ["expected one argument, a CRD's full name, as in crd/widgets.example.com"];
+    if (operands.length === 0) return [`expected ${EXPECTED}`];
+    const mistaken = operands.filter((operand) => crdNameIn(operand) === undefined);
+    return mistaken.map((operand) => printable(`"${operand}": expected ${EXPECTED}`));
   },
   async run(values, operands, signal) {
     const client = await operatorClient(values);
-    const tracker = new ProgressTracker();
     const deadline = performance.now() + values.timeout;
-    for (;;) {
-      const snapshot = await readSnapshot(client, crdName(operands), signal).catch(unlessPermanent);
-      let reason: string;
-      if (typeof snapshot === 'string') {
-        reason = snapshot;
-      } else {
-        checkPossible(snapshot);
-        const progress = tracker.judge(snapshot, performance.now());
-        if (progress.behind.length === 0 && progress.current.length > 0) {
-          console.log(success(snapshot, progress));
-          return 0;
-        }
-        reason = failure(snapshot, progress);
-      }
-      if (performance.now() >= deadline) throw new Error(reason);
-      await sleep(Math.min(POLL_MS, deadline - performance.now()), signal);
-      if (signal.aborted) throw new Error(reason);
+    const names = new Set(operands.flatMap((operand) => crdNameIn(operand) ?? []));
+    const limit = pLimit(CRDS_AT_ONCE);
+    const results = await Promise.allSettled(
+      [...names].map((name) => limit(waitForSwitch, client, name, { deadline, signal })),
+    );
+    for (const result of results) {
+      if (result.status === 'fulfilled') report(result.value);
+      else console.error(`uvip wait: ${printableError(result.reason)}`);
     }
+    return results.every(({ status }) => status === 'fulfilled') ? 0 : 1;
   },
 });
 
-function crdName([operand = '']: readonly string[]): string {
-  return OPERAND.exec(operand)?.[1] ?? '';
-}
-
-/** The apiserver that answers may be restarting, which is worth waiting for. */
-function unlessPermanent(error: unknown): string {
-  if (hasStatus(error, 401, 403, 404)) throw error;
-  return errorMessage(error);
-}
-
-function checkPossible({ crd, apiIsOn }: Snapshot): void {
-  if (crd.stage === 'rejected') throw new Error(`${crd.name} is not served, because its names were not accepted`);
-  if (apiIsOn) return;
-  throw new Error(
-    'the StorageVersion API is off, so nothing is published. To turn it on, give every apiserver\n' +
-      '  --feature-gates=StorageVersionAPI=true --runtime-config=internal.apiserver.k8s.io/v1alpha1=true',
-  );
-}
-
-function success({ crd }: Snapshot, { current, down }: Progress): string {
-  const line = `${crd.name} is stored as ${encodingVersion(crd)} (generation ${crd.generation}) by ${current.join(', ')}`;
-  return down.length === 0 ? line : `${line}; not running: ${down.join(', ')}`;
-}
-
-function failure({ crd }: Snapshot, { behind }: Progress): string {
-  const lines = behind.length > 0 ? behind : ['no running apiserver was found in the Leases'];
-  const goal = `generation ${crd.generation} (${encodingVersion(crd)}) of ${crd.name}`;
-  return [`not every apiserver has published ${goal}:`, ...lines].join('\n  ');
+function report(found: Switch): void {
+  const { crd } = found;
+  const [confirmed, down] = [hostnamesOf(found, 'confirmed').join(', '), hostnamesOf(found, 'down').join(', ')];
+  const stored = `new writes are stored as ${encodingVersion(crd)} (generation ${crd.generation}) by ${confirmed}`;
+  console.log(printable(`${crd.name}: ${stored}${down && `; not running: ${down}`}`));
+  const old = oldStoredVersions(found).join(' or ');
+  if (old) console.log(`  Older objects may still be stored as ${old}. To rewrite them: uvip migrate crd/${crd.name}`);
+  for (const warning of warningsOf(found)) console.error(printable(`uvip wait: warning: ${crd.name}: ${warning}`));
 }
