@@ -3,6 +3,7 @@
 import t, { type Test } from 'tap';
 import { aggregatedResources, asVersion, outcome, RETRY } from '../../testing/clients/answers.ts';
 import { checkSidecars } from '../../testing/control-plane/check-sidecars.ts';
+import { Gadgets } from '../../testing/fixtures/gadgets.ts';
 import { confirmed, CRDS, Widgets } from '../../testing/fixtures/widgets.ts';
 import {
   DIST,
@@ -156,10 +157,22 @@ async function commands(t: Test) {
       { through: 'b', to: ['b'] },
     ]);
     const stdout = new RegExp(`stored as ${kept.group}/${keptStorage} .* by a, b\n`);
-    t.match(await uvipWait(b.uvip, kept, '1m', dist), { code: 0, stdout }, `the ${build} wait`);
+    for (const { name, uvip } of nodes) {
+      t.match(await uvipWait(uvip, kept, '1m', dist), { code: 0, stdout }, `the ${build} wait, through ${name}`);
+    }
   };
   // Each status waits for the Leases to be renewed, so they go side by side.
   await Promise.all(Object.entries(BUILDS).map(check));
+}
+
+async function migration(t: Test) {
+  for (const { uvip, sidecar } of nodes) {
+    const gadgets = await new Gadgets(`compat${made++}`).prepare(uvip, 3);
+    t.has(await runUvip(uvip.kubeconfig(), ['migrate', `crd/${gadgets.name}`]), { code: 0 });
+    t.strictSame([await gadgets.inEtcd(cluster), await gadgets.storedVersions(uvip)], [{ v2: 3 }, ['v2']]);
+    const stderr = sidecar.settings.dist === BUILDS.current ? 'might drop fields' : 'too old';
+    t.match(await runUvip(uvip.kubeconfig(), ['migrate', 'secrets']), { code: 1, stderr }, 'built-ins must wait');
+  }
 }
 
 /** With its peer down, a sidecar that starts has only the peer's Lease to tell it what is missing. */
@@ -237,6 +250,7 @@ function checkMixed(title: string) {
   t.test(`${title}: the CRD barrier, from either side`, barrier);
   t.test(`${title}: both agree on the digest of the CRDs`, sameDigest);
   t.test(`${title}: status and wait of both builds`, commands);
+  t.test(`${title}: migrate, through either sidecar`, migration);
   t.test(`${title}: each reads what the other stored, while that one is down`, peerDown);
 }
 

@@ -3,11 +3,12 @@ import { USAGE_EXIT_CODE, type Command } from './define-command.ts';
 import { forget } from './forget/command.ts';
 import { kubeadmPatch } from './kubeadm-patch/command.ts';
 import { manifest } from './manifest/command.ts';
+import { migrate } from './migrate/command.ts';
 import { serve } from './serve/command.ts';
 import { status } from './status/command.ts';
 import { wait } from './wait/command.ts';
 
-export const COMMANDS: readonly Command[] = [serve, status, forget, wait, manifest, kubeadmPatch];
+export const COMMANDS: readonly Command[] = [serve, status, forget, wait, migrate, manifest, kubeadmPatch];
 
 /** Resolves to the exit code. */
 export async function runCli([name, ...args]: readonly string[], signal: AbortSignal): Promise<number> {

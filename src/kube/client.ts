@@ -47,13 +47,15 @@ export class ApiError extends Error {
   }
 }
 
+export class ResponseTooLarge extends Error {}
+
 export function hasStatus(error: unknown, ...statuses: number[]): boolean {
   return error instanceof ApiError && statuses.includes(error.status);
 }
 
 /** The JSON of a successful reply. Otherwise throws an ApiError with the server's own explanation. */
 export function parseReply<T>(request: KubeRequest, reply: Reply): T {
-  if (reply.status >= 300) throw apiError(request, reply.status, reply.body);
+  if (reply.status >= 300) throw replyError(request, reply);
   return JSON.parse(reply.body.toString()) as T;
 }
 
@@ -99,7 +101,7 @@ export function createClient(endpoint: () => Endpoint | Promise<Endpoint>, inOut
     json: async (request) => parseReply(request, await send(request)),
     async lines(request) {
       const { statusCode, body } = await open(request);
-      if (statusCode >= 300) throw apiError(request, statusCode, await readAll(body));
+      if (statusCode >= 300) throw replyError(request, { status: statusCode, body: await readAll(body) });
       return splitLines(body);
     },
   };
@@ -122,11 +124,16 @@ function startDeadline({ signal, timeoutMs = 10_000, method = 'GET', path }: Kub
 
 const StatusSchema = v.object({ message: v.string() });
 
-function apiError({ method = 'GET', path }: KubeRequest, status: number, body: Buffer): ApiError {
-  const text = body.toString('utf8', 0, 4096);
+export function replyError({ method = 'GET', path }: KubeRequest, { status, body }: Omit<Reply, 'headers'>): ApiError {
+  return new ApiError(status, `${method} ${path.split('?')[0]}: ${status} ${explanationOf(body)}`);
+}
+
+/** The start of a Status's message, or of any other body. */
+export function explanationOf(body: Buffer): string {
+  // The Status of an invalid object has every cause twice.
+  const text = body.toString('utf8', 0, 65_536);
   const json = parseJson(text);
-  const explanation = v.is(StatusSchema, json) ? json.message : text;
-  return new ApiError(status, `${method} ${path.split('?')[0]}: ${status} ${explanation.trim().slice(0, 500)}`);
+  return (v.is(StatusSchema, json) ? json.message : text).trim().slice(0, 500);
 }
 
 /**
@@ -138,7 +145,7 @@ async function readAll(body: AsyncIterable<Buffer>): Promise<Buffer> {
   let size = 0;
   for await (const chunk of body) {
     size += chunk.length;
-    if (size > MAX_BODY_BYTES) throw new Error(`the response is larger than ${MAX_BODY_BYTES} bytes`);
+    if (size > MAX_BODY_BYTES) throw new ResponseTooLarge(`the response is larger than ${MAX_BODY_BYTES} bytes`);
     chunks.push(chunk);
   }
   return Buffer.concat(chunks);

@@ -71,8 +71,18 @@ export class Etcd extends Daemon {
   }
 
   async revision(): Promise<number> {
-    const { header } = await this.#range({ key: base64('/') });
+    const { header } = await this.#call('range', { key: base64('/') });
     return Number(header.revision);
+  }
+
+  /** Stores a value behind the apiservers' backs, as an earlier release would have left it. */
+  async put(key: string, value: string): Promise<void> {
+    await this.#call('put', { key: base64(key), value: base64(value) });
+  }
+
+  /** Drops all history, as the apiservers do every 5 minutes. That expires every list's `continue` token. */
+  async compact(): Promise<void> {
+    await this.#call('compaction', { revision: await this.revision(), physical: true });
   }
 
   /** Each change under `prefix` after one revision and up to another, which must be such a change, as `TYPE revision`. */
@@ -104,7 +114,7 @@ export class Etcd extends Daemon {
   }
 
   async #entries(query: object): Promise<EtcdEntry[]> {
-    const { kvs = [] } = await this.#range(query);
+    const { kvs = [] } = await this.#call('range', query);
     return kvs.map((entry: Record<string, string>) => ({
       key: Buffer.from(entry.key, 'base64').toString(),
       value: Buffer.from(entry.value ?? '', 'base64'),
@@ -113,9 +123,9 @@ export class Etcd extends Daemon {
     }));
   }
 
-  async #range(query: object): Promise<any> {
+  async #call(method: string, query: object): Promise<any> {
     const options = { method: 'POST', body: JSON.stringify(query), signal: AbortSignal.timeout(30_000) };
-    const response = await fetch(`${this.url}/v3/kv/range`, options);
+    const response = await fetch(`${this.url}/v3/kv/${method}`, options);
     if (!response.ok) throw new Error(`etcd answered ${response.status}: ${await response.text()}`);
     return response.json();
   }

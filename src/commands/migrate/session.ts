@@ -1,0 +1,115 @@
+/** One run's calls to the API: their pace, their retries, and when the run gives up. */
+import { firstHeader } from '../../http/headers.ts';
+import type { Reply } from '../../http/reply.ts';
+import { parseReply, replyError, ResponseTooLarge, type KubeClient, type KubeRequest } from '../../kube/client.ts';
+import { errorMessage } from '../../runtime/log.ts';
+import { Backoff, sleep } from '../../runtime/wait.ts';
+
+export interface SessionOptions {
+  /** 0 is no limit. */
+  readonly qps: number;
+  /** For the whole run. With 0, only a stall ends it. */
+  readonly timeoutMs: number;
+  readonly interrupt: AbortSignal;
+}
+
+/** Long enough for the kubelet to replace an apiserver. */
+const STALL_MS = 120_000;
+/** The apiserver gives a request up after 60 s, and its answer says more than a time-out here would. */
+const REQUEST_TIMEOUT_MS = 65_000;
+const TRANSIENT = new Set([429, 502, 503, 504]);
+/** A 500 may be a change of etcd's leader, but also a webhook that will fail on this object for ever. */
+const TRIES_AFTER_500 = 3;
+const LONGEST_PAUSE_MS = 10_000;
+
+export class Session {
+  /** With no pace and no retries. */
+  readonly client: KubeClient;
+  /** Aborts on SIGINT and SIGTERM. */
+  readonly interrupt: AbortSignal;
+  /** Aborts at the time-out too. */
+  readonly signal: AbortSignal;
+  /** Called with the cause of each retry. */
+  onRetry: (cause: string) => void = () => {};
+
+  readonly #options: SessionOptions;
+  readonly #startedAt = performance.now();
+  #progressedAt = this.#startedAt;
+  #nextTurnAt = 0;
+  #answered = false;
+
+  constructor(client: KubeClient, options: SessionOptions) {
+    const { interrupt, timeoutMs } = options;
+    this.client = client;
+    this.interrupt = interrupt;
+    this.signal = timeoutMs > 0 ? AbortSignal.any([interrupt, AbortSignal.timeout(Math.ceil(timeoutMs))]) : interrupt;
+    this.#options = options;
+  }
+
+  /** When to stop waiting, by `performance.now()`. */
+  get deadline(): number {
+    const { timeoutMs } = this.#options;
+    return timeoutMs > 0 ? this.#startedAt + timeoutMs : this.#progressedAt + STALL_MS;
+  }
+
+  progressed(): void {
+    this.#progressedAt = performance.now();
+    this.#answered = true;
+  }
+
+  /** A session that neither a signal nor the time-out ends, but only a stall. */
+  unstoppable(): Session {
+    const session = new Session(this.client, { qps: 0, timeoutMs: 0, interrupt: new AbortController().signal });
+    session.onRetry = this.onRetry;
+    session.progressed();
+    return session;
+  }
+
+  throwIfStopped(lastCause?: string): void {
+    if (!this.signal.aborted) return;
+    const why = this.interrupt.aborted ? 'interrupted' : '--timeout ran out';
+    throw new Error(lastCause ? `${why} after: ${lastCause}` : why);
+  }
+
+  /** Only for requests that are safe to repeat. Resolves to the first answer that isn't worth waiting out. */
+  async send(request: KubeRequest): Promise<Reply> {
+    const backoff = new Backoff(200, 5000);
+    let cause: string | undefined;
+    for (let errors = 0; ;) {
+      await this.#takeTurn();
+      this.throwIfStopped(cause);
+      let pauseMs = backoff.next();
+      try {
+        const reply = await this.client.send({ timeoutMs: REQUEST_TIMEOUT_MS, signal: this.signal, ...request });
+        this.#answered = true;
+        if (!TRANSIENT.has(reply.status) && (reply.status !== 500 || ++errors === TRIES_AFTER_500)) return reply;
+        cause = replyError(request, reply).message;
+        pauseMs = Math.max(pauseMs, retryAfterMs(reply));
+      } catch (error) {
+        this.throwIfStopped(cause);
+        // Before any answer, the likely cause is the kubeconfig.
+        if (!this.#answered || error instanceof ResponseTooLarge) throw error;
+        cause = errorMessage(error);
+      }
+      if (performance.now() >= this.deadline) throw new Error(`gave up after: ${cause}`);
+      this.onRetry(cause);
+      await sleep(pauseMs, this.signal);
+    }
+  }
+
+  async json<T>(request: KubeRequest): Promise<T> {
+    return parseReply(request, await this.send(request));
+  }
+
+  async #takeTurn(): Promise<void> {
+    const { qps } = this.#options;
+    const now = performance.now();
+    const turnAt = Math.max(now, this.#nextTurnAt);
+    this.#nextTurnAt = turnAt + (qps > 0 ? 1000 / qps : 0);
+    if (turnAt > now) await sleep(turnAt - now, this.signal);
+  }
+}
+
+function retryAfterMs({ headers }: Reply): number {
+  return Math.min(Number(firstHeader(headers, 'retry-after')) * 1000 || 0, LONGEST_PAUSE_MS);
+}
