@@ -1,4 +1,5 @@
 # Whom the sidecars' kubeconfigs authenticate as: each a User, a Group, or a ServiceAccount with its namespace.
+# Sidecars that run with --apiserver are always the user uvip.
 subjects:
   - kind: User
     name: uvip
@@ -6,6 +7,15 @@ subjects:
 rbac:
   # The rules are in files/rbac-rules.yaml.
   create: true
+
+# A role that allows `uvip migrate` for these resources and no others. It is made if either list has an entry.
+migrate:
+  # Full names, such as widgets.example.com.
+  crds: []
+  # Built-in ones, as a plural and a group: secrets, deployments.apps.
+  resources: []
+  # Whom to bind it to, in the same form as `subjects` above.
+  subjects: []
 
 # A priority level of their own for the sidecars' Lease renewals, fences and identity checks. Requests that a sidecar
 # passes on run as their caller, and are not affected.

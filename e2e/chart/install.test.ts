@@ -1,9 +1,12 @@
 // The chart's life on a control plane whose sidecar starts with no rights. Each test builds on the one before.
+import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { reviewFrontProxy } from '../../src/identity/self-review.ts';
-import { eventually, Metrics, NEW, PORTS, ROOT, startCluster } from '../../testing/index.ts';
+import { Gadgets } from '../../testing/fixtures/gadgets.ts';
+import { DIST, eventually, Metrics, NEW, PORTS, ROOT, startCluster, startCommand } from '../../testing/index.ts';
 import { ALL_MONITORING, CHART, chartFile, helm, hostedChart, render } from '../../testing/programs/helm.ts';
+import { runUvip } from '../../testing/programs/uvip.ts';
 
 const cluster = await startCluster(t, { servers: [{ version: NEW }], rbac: false, storageVersionApi: true });
 const [a] = cluster.nodes;
@@ -97,6 +100,53 @@ t.test('helm upgrade adds monitoring, and every kind of subject', async (t) => {
   t.same((await installed()).sort(), Object.keys(await render(values)).sort());
 });
 
+t.test('the migration role is enough for its resources, and for no others', async (t) => {
+  const gadgets = await new Gadgets('role', { status: true }).prepare(a.uvip, 2);
+  const subjects = [{ kind: 'User', name: 'alice' }];
+  const values = { migrate: { crds: [gadgets.name], resources: ['configmaps', 'deployments.apps'], subjects } };
+  t.has(await throughUvip(['upgrade', 'uvip', CHART, '--reuse-values'], values), { code: 0, stderr: '' });
+  const args = ['migrate', `crd/${gadgets.name}`, 'configmaps', 'deployments.apps', 'secrets', '-o=json'];
+  const { stdout } = await runUvip(a.uvip.kubeconfig(users.alice), args);
+  t.same(
+    JSON.parse(stdout).resources.map(({ error }) => error),
+    [null, null, null, 'you may not patch secrets in every namespace'],
+  );
+  t.strictSame(await gadgets.inEtcd(cluster), { v2: 2 });
+});
+
+/** Does what a kubelet would for a pod of uvip's image: its service account's files, and the Service's address. */
+async function runPod({ serviceAccountName, containers: [{ args }] }, folder: string) {
+  const account = `/api/v1/namespaces/kube-system/serviceaccounts/${serviceAccountName}`;
+  const { status } = await a.uvip.create(`${account}/token`, { spec: {} });
+  const files = join(folder, 'secrets/kubernetes.io/serviceaccount');
+  mkdirSync(files, { recursive: true });
+  writeFileSync(join(files, 'token'), status.token);
+  writeFileSync(join(files, 'ca.crt'), site.ca.cert);
+  const mounted = ['unshare', '-Ur', '--mount', 'sh', '-c', 'mount --bind "$0" /var/run && exec "$@"', folder];
+  const env = {
+    KUBERNETES_SERVICE_HOST: a.uvip.host,
+    KUBERNETES_SERVICE_PORT: a.uvip.port,
+    KUBECONFIG: '',
+    HOME: folder,
+  };
+  return startCommand([...mounted, process.execPath, join(DIST, 'main.js'), ...args], { env }).done;
+}
+
+t.test("an operator's chart migrates its CRD in a hook", async (t) => {
+  const gadgets = await new Gadgets('shop', { namespaces: ['default'], status: true }).prepare(a.uvip, 3);
+  const installing = throughUvip(['install', 'operator', join(import.meta.dirname, 'operator')]);
+  const job = '/apis/batch/v1/namespaces/kube-system/jobs/gadgets-migrate';
+  const { spec } = await eventually("the hook's Job", () => a.uvip.get(job));
+  t.match(await runPod(spec.template.spec, t.testdir()), { code: 0, stdout: 'v1 can now be removed' });
+  t.strictSame([await gadgets.inEtcd(cluster), await gadgets.storedVersions(a.uvip)], [{ v2: 3 }, ['v2']]);
+
+  // What the Job controller would do.
+  const now = new Date().toISOString();
+  const conditions = ['SuccessCriteriaMet', 'Complete'].map((type) => ({ type, status: 'True' }));
+  await a.uvip.patch(`${job}/status`, { status: { startTime: now, completionTime: now, succeeded: 1, conditions } });
+  t.has(await installing, { code: 0, stderr: '' });
+});
+
 t.test('the hosted template is a valid container, whose arguments start a sidecar', async (t) => {
   const flags = Object.fromEntries(a.sidecar.args().map((arg) => arg.slice(2).split('=')));
   const chart = hostedChart(t.testdir());
@@ -122,12 +172,12 @@ t.test('the hosted template is a valid container, whose arguments start a sideca
   a.sidecar.spawn([process.execPath, join(ROOT, 'dist/main.js'), ...args], {
     hostname: a.name,
   });
-  t.ok(PodMonitor.spec.podMetricsEndpoints.length > 0, 'there is something to scrape');
   const targets = [
     container.readinessProbe.httpGet,
     container.livenessProbe.httpGet,
-    ...PodMonitor.spec.podMetricsEndpoints,
+    ...PodMonitor.spec.podMetricsEndpoints.filter(({ port }) => port),
   ];
+  t.equal(targets.length, 3, 'there is something to scrape');
   for (const { port, path } of targets) {
     await a.sidecar.until(
       `to answer ${path}`,

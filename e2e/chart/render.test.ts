@@ -52,6 +52,9 @@ t.test('mistaken values are named', async (t) => {
     [{ subject: [] }, /subject/],
     [{ subjects: [] }, /subjects/],
     [{ subjects: [{ kind: 'ServiceAccount', name: 'x' }] }, /namespace/],
+    [{ migrate: { crds: ['widgets'] } }, /crds/],
+    [{ migrate: { resources: ['*'] } }, /resources/],
+    [{ migrate: { subjects: [{ kind: 'User', name: 'x' }] } }, /needs migrate.crds or migrate.resources/],
     [{ monitoring: { podMonitor: { interval: 30 } } }, /interval/],
     [{ monitoring: { rules: { enabled: true, disabled: ['UvipTypo'] } } }, /no alert named "UvipTypo"/],
   ];
@@ -60,6 +63,14 @@ t.test('mistaken values are named', async (t) => {
   const hosted = hostedChart(t.testdir());
   await t.rejects(render({ uvip: { sidecar: { image: '' } } }, hosted), /sidecar.image is required/);
   await t.rejects(render({ uvip: { sidecar: { files: { kubeconfig: '' } } } }, hosted), /files.kubeconfig is required/);
+});
+
+t.test("the manual's hook is the one that is tested, and has the rules of the chart's migration role", async (t) => {
+  t.ok(read('docs/reference/migrate.md').includes(read('e2e/chart/operator/templates/migrate.tpl')));
+  const example = await render({}, join(import.meta.dirname, 'operator'));
+  const chart = await render({ rbac: { create: false }, migrate: { crds: ['gadgets.shop.example.com'] } });
+  t.strictSame(chart.ClusterRole.rules, example.ClusterRole.rules);
+  t.notOk(chart.Role ?? chart.ClusterRoleBinding, 'a CRD needs no Leases, and nobody is bound unasked');
 });
 
 t.test('docs/reference/hosted.md shows the example that is tested', async (t) => {

@@ -13,3 +13,35 @@
   "app.kubernetes.io/managed-by" $root.Release.Service -}}
 {{- toYaml (merge dict (index . 1) $own) -}}
 {{- end -}}
+
+{{/* A ClusterRole, or a Role in kube-system, and its binding if there are subjects. Takes root, kind, name, rules and subjects. */}}
+{{- define "uvip.role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}
+{{ include "uvip.roleMetadata" . }}
+rules:
+  {{- toYaml .rules | nindent 2 }}
+{{- if .subjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+{{ include "uvip.roleMetadata" . }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ .kind }}
+  name: {{ .name }}
+subjects:
+  {{- toYaml .subjects | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "uvip.roleMetadata" -}}
+metadata:
+  name: {{ .name }}
+  {{- if eq .kind "Role" }}
+  namespace: kube-system
+  {{- end }}
+  labels:
+    {{- include "uvip.labels" (list .root dict) | nindent 4 }}
+{{- end }}

@@ -1,0 +1,1 @@
+uvipImage: registry.example.com/uvip:0.1.0
