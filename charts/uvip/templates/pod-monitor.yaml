@@ -22,4 +22,24 @@ spec:
         - action: replace
           targetLabel: job
           replacement: uvip
+    # The static pod of `uvip manifest` declares no port, and names it in an annotation.
+    - path: /metrics
+      interval: {{ .Values.monitoring.podMonitor.interval }}
+      relabelings:
+        - action: keep
+          sourceLabels: [__meta_kubernetes_pod_annotation_uvip_io_admin_port]
+          regex: '[0-9]+'
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_ip, __meta_kubernetes_pod_annotation_uvip_io_admin_port]
+          regex: '([0-9.]+);(.+)'
+          targetLabel: __address__
+          replacement: '$1:$2'
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_ip, __meta_kubernetes_pod_annotation_uvip_io_admin_port]
+          regex: '(.*:.*);(.+)'
+          targetLabel: __address__
+          replacement: '[$1]:$2'
+        - action: replace
+          targetLabel: job
+          replacement: uvip
 {{- end }}
