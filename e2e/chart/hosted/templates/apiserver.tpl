@@ -20,14 +20,16 @@ spec:
       containers:
         - name: kube-apiserver
           image: registry.k8s.io/kube-apiserver:v1.34.3
-          command: [kube-apiserver, --bind-address=127.0.0.1, --secure-port=6443] # and your other flags
+          command: # and your other flags
+            - kube-apiserver
+            - --bind-address=127.0.0.1
+            - --secure-port=6443
+            # It leaves the kubernetes Service at once, and serves while the sidecar drains.
+            - --shutdown-delay-duration=15s
           # The sidecar passes this on. It is ready while any apiserver is, so its own probe isn't enough.
           readinessProbe:
             httpGet: { scheme: HTTPS, port: 6443, path: /readyz }
             periodSeconds: 1
-          # The sidecar drains first.
-          lifecycle:
-            preStop: { sleep: { seconds: 15 } }
         {{- include "uvip.sidecar" .Values.uvip.sidecar | nindent 8 }}
       volumes:
         - name: uvip
