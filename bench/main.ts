@@ -10,6 +10,7 @@ import { needs } from '../testing/index.ts';
 import { discovery, manyCrds } from './crds.ts';
 import { gate } from './gate.ts';
 import { idle, slowList } from './memory.ts';
+import { migration } from './migrate.ts';
 import { plot } from './plot.ts';
 import { GET_BY_CERTIFICATE, GET_BY_TOKEN, LATENCY, latency, reads, WRITE, writes } from './requests.ts';
 import { saturation } from './saturation.ts';
@@ -17,7 +18,19 @@ import { FULL, QUICK, setStage } from './stage.ts';
 import { WATCH_CPU, WATCH_MEMORY, watches } from './watches.ts';
 import { writeShare } from './write-share.ts';
 
-const PARTS = { idle, reads, writes, latency, discovery, gate, saturation, watches, list: slowList, crds: manyCrds };
+const PARTS = {
+  idle,
+  reads,
+  writes,
+  latency,
+  discovery,
+  gate,
+  saturation,
+  watches,
+  list: slowList,
+  migrate: migration,
+  crds: manyCrds,
+};
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,

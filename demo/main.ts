@@ -3,6 +3,7 @@ import { parseArgs } from 'node:util';
 import { crdStory } from './storage-version.ts';
 import { Cluster, kubernetesTool, NEW, NEW_SERVER, OLD, OLD_SERVER } from '../testing/index.ts';
 import { garbageCollectorStory } from './garbage-collector.ts';
+import { migrationStory } from './migration.ts';
 import { newApiStory } from './new-api.ts';
 import { newFieldStory } from './new-field.ts';
 import { oldApiStory } from './old-api.ts';
@@ -10,7 +11,16 @@ import { outageStory } from './outage.ts';
 import { heading, say, type Stage } from './stage.ts';
 import { watchStory } from './watch.ts';
 
-const STORIES = [newApiStory, oldApiStory, newFieldStory, garbageCollectorStory, crdStory, watchStory, outageStory];
+const STORIES = [
+  newApiStory,
+  oldApiStory,
+  newFieldStory,
+  garbageCollectorStory,
+  crdStory,
+  migrationStory,
+  watchStory,
+  outageStory,
+];
 
 function parseOptions() {
   try {

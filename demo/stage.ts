@@ -42,11 +42,21 @@ export function say(text: string): void {
   for (const line of wrap(text, WIDTH)) console.log(INDENT + line);
 }
 
+function announce(action: string): void {
+  console.log();
+  for (const line of wrap(action, WIDTH)) console.log(INDENT + styleText('cyan', line));
+}
+
+/** Prints an action that only uvip has, and what came of it. */
+export function show(action: string, output: string): void {
+  announce(action);
+  for (const line of wrap(output, WIDTH)) console.log(INDENT + styleText('green', line));
+}
+
 /** Prints one action, and what came of it without uvip and with it. */
 export function compare(action: string, direct: string, throughUvip: string): void {
   const row = (left: string, right: string) => console.log(INDENT + left + styleText('dim', DIVIDER) + right);
-  console.log();
-  for (const line of wrap(action, WIDTH)) console.log(INDENT + styleText('cyan', line));
+  announce(action);
   row(styleText('dim', 'directly'.padEnd(COLUMN)), styleText('dim', 'through uvip'));
 
   const [left, right] = [wrap(direct, COLUMN), wrap(throughUvip, COLUMN)];

@@ -23,7 +23,7 @@ export const crdStory: Story = {
     console.log();
     say(
       `uvip also publishes the StorageVersion ${widgets.uvip.group}.widgets: the servers encode ` +
-        `${entries.join(' and ')}, so the common version is ${common}. "uvip wait crd/NAME" waits for that.`,
+        `${entries.join(' and ')}, so the common version is ${common}.`,
     );
   },
 };

@@ -20,6 +20,10 @@ t.test('the demo shows each difference, keeps the cluster when asked, and cleans
   t.match(stdout, new RegExp(`dropped\\) +│ ${SKEW.newField.name}:`));
   t.match(stdout, / 0 of 10 +│ 10 of 10/);
   t.match(stdout, /│ 0 of [1-9]\d* writes/);
+  t.match(
+    stdout,
+    /etcd holds 50 objects as v1\.[^]*v1 can now be removed[^]*50 objects as v2\. .* 50 of 50 still read/,
+  );
   t.match(stdout, /│ configmap\/after-the-kill/);
   t.match(stdout, /\(kubectl has exited\)/);
   t.match(stdout, /│ \(still watching\)/);
