@@ -1,7 +1,7 @@
 import pLimit from 'p-limit';
 import { firstHeader, type HeaderList } from '../../http/headers.ts';
 import type { Reply } from '../../http/reply.ts';
-import { sleep, Waker } from '../../runtime/wait.ts';
+import { Pacer } from '../../runtime/pacer.ts';
 import { forward, type Attempt } from '../forward.ts';
 import type { Streamed } from '../relay.ts';
 import { BookmarkSupport } from './bookmark-support.ts';
@@ -34,7 +34,7 @@ export class WatchManager {
   readonly #rebalancer = new Rebalancer(this.#resumable);
   readonly #bookmarks = new BookmarkSupport();
   readonly #warmer: CacheWarmer;
-  readonly #wakers = { rebalancer: new Waker(), warmer: new Waker() };
+  readonly #pacers = { rebalancer: new Pacer(SHORTEST_GAP_MS), warmer: new Pacer(SHORTEST_GAP_MS) };
 
   constructor({ resume, waitMs = WAIT_MS, ...options }: WatchManagerOptions) {
     const onPlaced = (watch: WatchRelay) => this.#rebalancer.review(watch);
@@ -85,23 +85,21 @@ export class WatchManager {
   }
 
   viewChanged(): void {
-    this.#wakers.rebalancer.wake();
-    this.#wakers.warmer.wake();
+    this.#pacers.rebalancer.wake();
+    this.#pacers.warmer.wake();
   }
 
   async run(signal: AbortSignal): Promise<void> {
     const { cluster } = this.#options;
-    const repeat = async (waker: Waker, reconcile: () => unknown) => {
+    const repeat = async (pacer: Pacer, reconcile: () => unknown) => {
       while (!signal.aborted) {
         await reconcile();
-        const since = performance.now();
-        await waker.sleep(this.#resumable.size > 0 ? RECONCILE_MS : IDLE_MS, signal);
-        if (performance.now() - since < SHORTEST_GAP_MS) await sleep(SHORTEST_GAP_MS, signal);
+        await pacer.pause(this.#resumable.size > 0 ? RECONCILE_MS : IDLE_MS, signal);
       }
     };
     await Promise.all([
-      repeat(this.#wakers.rebalancer, () => this.#rebalancer.reconcile(cluster.view(), performance.now())),
-      repeat(this.#wakers.warmer, () => this.#warmer.reconcile(cluster.view())),
+      repeat(this.#pacers.rebalancer, () => this.#rebalancer.reconcile(cluster.view(), performance.now())),
+      repeat(this.#pacers.warmer, () => this.#warmer.reconcile(cluster.view())),
     ]);
   }
 
@@ -110,7 +108,7 @@ export class WatchManager {
     if (this.#resumable.add(watch).size === 1) this.viewChanged();
     // One that was routed home by the present view is where it belongs.
     if (watch.server !== this.#options.cluster.view().local) this.#rebalancer.review(watch);
-    if (this.#warmer.add(watch)) this.#wakers.warmer.wake();
+    if (this.#warmer.add(watch)) this.#pacers.warmer.wake();
     watch.request.exchange.onClose(() => {
       this.#resumable.delete(watch);
       this.#rebalancer.forget(watch);
