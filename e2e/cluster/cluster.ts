@@ -11,8 +11,9 @@ import { KubeadmNode } from './node.ts';
 import { shell } from './shell.ts';
 
 export const PATIENCE = { timeout: 300_000, interval: 2000 };
-/** They ask for kernel modules, cgroups and an image that a node here can't have. */
-export const UNMET_CHECKS = '--ignore-preflight-errors=SystemVerification,Swap';
+/** They ask for cgroups to write, a say over swap, and CoreDNS, none of which a node here has. */
+export const UNMET_CHECKS =
+  '--ignore-preflight-errors=SystemVerification,Swap,CoreDNSUnsupportedPlugins,CoreDNSMigration';
 /** The default is under /usr, which is read-only. */
 const VOLUME_PLUGINS = '/var/lib/kubelet/volume-plugins';
 
