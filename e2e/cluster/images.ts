@@ -90,8 +90,9 @@ export function buildImages(dir: string): void {
     [TOOLBOX_IMAGE, toolbox],
     ...[OLD, NEW].flatMap(kubeadmImages),
   ];
-  // The command is for the pause images, which get none from the kubelet.
-  const settings = ['--env=PATH=/usr/local/bin:/bin', '--cmd=sleep inf'];
+  // Only the pause images run their entry point. kubeadm's health check runs one with -v, and expects it to end.
+  const pause = JSON.stringify(['sh', '-c', '[ $0 = -v ] || exec sleep inf']);
+  const settings = ['--env=PATH=/usr/local/bin:/bin', `--entrypoint=${pause}`];
   for (const [name, fill] of images) save(name, () => store.make(name, fill, settings));
   save(UVIP_IMAGE, () => store.buildDockerfile(UVIP_IMAGE));
   rmSync(join(dir, 'buildah'), { recursive: true, force: true });
