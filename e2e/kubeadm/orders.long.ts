@@ -1,7 +1,7 @@
 // No order of the install's steps, or of the removal's, loses a node's API for good. One node has no peer to lean on.
 import t from 'tap';
 import { eventually } from '../../testing/index.ts';
-import { MANIFESTS } from '../../testing/kubeadm/host.ts';
+import { MANIFEST, MANIFESTS } from '../../testing/kubeadm/host.ts';
 import { documented } from './docs.ts';
 import { APISERVER_ALONE, SHARED, startNode } from './node.ts';
 
@@ -55,6 +55,7 @@ step('a cluster starts without uvip', async (t) => {
 
 for (const order of ORDERS) {
   step(`installed in the order ${order.join(', ')}, and removed`, async (t) => {
+    const stock = host.read(MANIFEST);
     await install(order);
     t.equal(await node.ready(), 'ok\n');
     t.equal((await kubelet.pod('uvip')).runs.uvip.length, 1, 'uvip never crashed');
@@ -63,7 +64,8 @@ for (const order of ORDERS) {
     await manual('reference/uninstall', 'Remove the pod');
     await kubelet.gone('uvip');
     await node.servedBy(APISERVER_ALONE);
-    t.equal((await kubelet.mirrored('kube-apiserver')).runs['kube-apiserver'].length, 1, 'nor did the apiserver');
+    await kubelet.mirrored('kube-apiserver');
+    t.equal(host.read(MANIFEST), stock, "the manifest is kubeadm's own again");
     await manual('reference/uninstall', 'Clean up');
   });
 }

@@ -4,7 +4,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import t from 'tap';
 import { parse } from 'yaml';
 import { NEW, OLD } from '../../testing/index.ts';
-import { ADDRESS, MANIFESTS, NODE } from '../../testing/kubeadm/host.ts';
+import { ADDRESS, MANIFEST, MANIFESTS, NODE } from '../../testing/kubeadm/host.ts';
 import { documented } from './docs.ts';
 import { APISERVER_ALONE, SHARED, startNode } from './node.ts';
 
@@ -160,6 +160,7 @@ step("a node whose uvip can't start is backed out without the API", async (t) =>
   t.match(await manual('reference/uninstall', "When the node can't reach the API"), NODE);
 
   await manual('reference/uninstall', 'Remove the pod');
+  t.notMatch(host.read(MANIFEST), /bind-address|permit-port-sharing/);
   await node.servedBy(APISERVER_ALONE);
   await node.removeFlags();
   t.notMatch(await host.run('kubectl get configmap kubeadm-config --namespace kube-system -o yaml'), /127\.0\.0\.2/);
