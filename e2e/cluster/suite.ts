@@ -4,9 +4,9 @@ import { KubeadmCluster } from './cluster.ts';
 import { buildImages } from './images.ts';
 import { init, install, join, renew, replace, uninstall } from './install.ts';
 import { readOptions } from './options.ts';
-import { streams, upgrade } from './upgrade.ts';
+import { kubelets, streams, upgrade } from './upgrade.ts';
 
-const TESTS = { init, install, join, upgrade, streams, renew, replace, uninstall };
+const TESTS = { init, install, join, upgrade, kubelets, streams, renew, replace, uninstall };
 
 const { dir, nodes, steps } = readOptions(process.argv.slice(2));
 const cluster = new KubeadmCluster(dir!, nodes);

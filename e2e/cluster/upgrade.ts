@@ -16,6 +16,10 @@ const PAUSE_MS = 90_000;
 
 const [ASK, UPGRADE, WAIT] = documentedBlocks('upgrade', 'For each node');
 
+function forCluster({ nodes }: KubeadmCluster, commands: string): string {
+  return commands.replace('--apiservers 3', `--apiservers ${nodes.length}`);
+}
+
 /** The manual's line for that node, with the release under test. */
 function upgradeCommand({ nodes }: KubeadmCluster, node: KubeadmNode): string {
   const [apply, others] = UPGRADE.split('\n');
@@ -45,11 +49,10 @@ async function upgradeNode(t: Test, cluster: KubeadmCluster, node: KubeadmNode):
   await follower.until('to say safe', () => reports().at(-1).safe);
   const before = reports().length;
 
-  const forThisCluster = (commands: string) => commands.replace('--apiservers 3', `--apiservers ${nodes.length}`);
-  await cluster.run(forThisCluster(ASK));
+  await cluster.run(forCluster(cluster, ASK));
   node.install(NEW);
   await node.run(upgradeCommand(cluster, node), { input: 'y\n' });
-  await cluster.run(forThisCluster(WAIT));
+  await cluster.run(forCluster(cluster, WAIT));
 
   const meanwhile = reports().slice(before);
   const itIsAway = ({ hostname, health }) => hostname === node.name && health !== 'healthy';
@@ -93,15 +96,27 @@ export async function upgrade(t: Test, cluster: KubeadmCluster): Promise<void> {
     if (!t.passing() || node === nodes.at(-1)) break;
     await Promise.all([sleep(PAUSE_MS), node === nodes[0] && whileMixed(t, cluster)]);
   }
-  for (const node of t.passing() ? nodes : []) {
+
+  await traffic.check(t);
+  t.same(await containersOf(cluster, 'uvip'), before, "uvip's containers never restart");
+}
+
+/** A static pod's UID is a hash of the kubelet's own Pod type, so a new minor version may restart every one, uvip too. */
+export async function kubelets(t: Test, cluster: KubeadmCluster): Promise<void> {
+  const { nodes } = cluster;
+  for (const node of nodes) {
     await node.run('systemctl restart kubelet');
     const isNew = async () => (await cluster.run(`kubectl get node ${node.name}`)).includes(release(NEW));
     await eventually(`the kubelet of ${node.name} to be new`, isNew, PATIENCE);
     await cluster.ready(node);
+    await cluster.run(forCluster(cluster, WAIT));
   }
-
-  await traffic.check(t);
-  t.same(await containersOf(cluster, 'uvip'), before, "uvip's containers never restart");
+  await statusIs(
+    t,
+    cluster,
+    true,
+    nodes.map(({ name }) => `${name} ${release(NEW)} healthy ready`),
+  );
 }
 
 export async function streams(t: Test, cluster: KubeadmCluster): Promise<void> {
