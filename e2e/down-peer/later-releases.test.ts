@@ -54,17 +54,9 @@ async function healthOfB() {
   return JSON.parse(stdout).apiservers.find(({ hostname }) => hostname === 'b')?.health;
 }
 
-t.test('groups that uvip has never heard of are routed and merged, and a CRD among them is told apart', async (t) => {
+t.test('groups that uvip has never heard of are routed and merged', async (t) => {
   t.equal(await ask(GPU), '200');
   t.ok((await aggregatedResources(a.uvip)).includes('resource.k8s.io/v1/deviceclasses'));
-  await a.sidecar.restart();
-  await cluster.converged();
-  await eventually('its entry', async () => (await entriesOfB()).includes('later.k8s.io.widgets'));
-  const { catalog } = readSidecarLease(await a.direct.get(leasePath('a')));
-  t.same(
-    ['apps/v1/deployments', 'later.k8s.io/v1/widgets'].map((key) => catalog.keys.has(key)),
-    [true, false],
-  );
 });
 
 t.test('a sidecar that starts beside a long-dead peer reports it as down from the first', async (t) => {
@@ -82,6 +74,14 @@ t.test('a sidecar that starts beside a long-dead peer reports it as down from th
   await b.apiserver.start();
   await b.sidecar.start();
   await cluster.converged();
+});
+
+t.test('that sidecar has told a CRD in such a group from the built-ins', async (t) => {
+  const { catalog } = readSidecarLease(await a.direct.get(leasePath('a')));
+  t.same(
+    ['apps/v1/deployments', 'later.k8s.io/v1/widgets'].map((key) => catalog.keys.has(key)),
+    [true, false],
+  );
 });
 
 t.test('a server that deletes its identity Lease as it stops is remembered, and gets its entries back', async (t) => {

@@ -22,14 +22,12 @@ export function credentialsOf(user: Section, cluster: Section): CredentialCache 
     return new CredentialCache(runPlugin);
   }
 
-  let isFirst = true;
   return new CredentialCache(async () => {
     try {
-      if (!isFirst) fromFiles = readCredential(user, readText);
+      fromFiles = readCredential(user, readText);
     } catch {
       // A file may be caught half-written, and what was in it still works.
     }
-    isFirst = false;
     const provided = fromFiles.authorization ? undefined : await idToken?.();
     return { ...fromFiles, ...provided, expires: Math.min(provided?.expires ?? Infinity, Date.now() + REREAD_MS) };
   });
