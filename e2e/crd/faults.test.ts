@@ -1,12 +1,12 @@
 // G4: the promises hold across crashes, and no gate stays shut once the cause is gone.
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
 import { parse } from 'yaml';
 import { fenceName } from '../../src/crd/sync/fence.ts';
 import { crdGone, eventually, NEW, OLD, ROOT, startCluster } from '../../testing/index.ts';
 import { audit, JSON_STORAGE, serverId, storedVersion, Writers } from '../../testing/workloads/crd-ledger.ts';
-import { uvipWait } from '../../testing/programs/uvip.ts';
 import { startWebhook, WEBHOOKS } from '../../testing/stand-ins/webhook.ts';
 import { confirmed, CRDS, Widgets } from '../../testing/fixtures/widgets.ts';
 
@@ -81,9 +81,11 @@ for (const [victim, { daemon, steps }] of Object.entries(VICTIMS)) {
       trap.release();
       await cluster.converged();
 
-      // A client tries again if its connection broke, or the webhook timed out during a slow restart.
+      // A client tries again if its connection broke, the webhook timed out, or it was warned of a dead sidecar.
       const first = await change;
-      confirmed(first?.status === 200 ? first : await widgets.change(a.uvip, { storage: 'v2' }));
+      confirmed(
+        first?.status === 200 && !first.headers.warning ? first : await widgets.change(a.uvip, { storage: 'v2' }),
+      );
       writers.after = 2;
       await writers.progress();
       await agreed(widgets, 'v2');
@@ -130,13 +132,13 @@ t.test('a StorageVersion that is deleted or wrong is repaired, and so is a delet
   t.same(await bystander.published(a.direct), { entries: ['v2', 'v2'], common: 'v2' });
 });
 
-t.test('while publishing is refused, only writes to that CRD wait, and then they recover', async (t) => {
+t.test('while the fence is refused, only writes to that CRD wait, and then they recover', async (t) => {
   const widgets = new Widgets('refused');
   confirmed(await widgets.install(a.uvip));
-  webhook.judge = ({ name }) => (name === `${widgets.group}.widgets` ? 'deny' : 'allow');
+  webhook.judge = ({ name }) => (name.endsWith('.fence.uvip.io') ? 'deny' : 'allow');
   const change = widgets.change(a.uvip, { storage: 'v2' });
   for (const node of cluster.nodes) {
-    await eventually('a failed publication', () => metric(node, 'uvip_crd_publications_total', { result: 'failed' }));
+    await eventually('a failed fence', () => metric(node, 'uvip_crd_fences_total', { result: 'failed' }));
     await eventually('the gate to close', () => isClosed(node, widgets));
     const held = await metric(node, 'uvip_crd_writes_held_total');
     t.equal((await node.uvip.request(widgets.path('absent'))).status, 404);
@@ -150,20 +152,31 @@ t.test('while publishing is refused, only writes to that CRD wait, and then they
     for (const response of await Promise.all(writes))
       t.match(response, { status: 503, headers: { 'retry-after': '1' } });
   }
-  t.match(await uvipWait(a.uvip, widgets), {
-    code: 1,
-    stderr: /a: has published generation 1 .*\n.*b: has published generation 1/,
-  });
-  t.ok(
-    a.sidecar.logs().some(({ msg, err }) => msg === 'cannot publish a storage version' && err.includes(widgets.group)),
-  );
+  t.match(await change, { status: 200, headers: { warning: /a cannot finish with it: the fence fails: .* denied/ } });
+  t.match(await widgets.confirmation(a.uvip), [/^a behind .*the fence fails: .* denied/, /^b behind/]);
+  t.ok(a.sidecar.logs().some(({ msg, err }) => msg === 'cannot fence CRD changes' && err.includes('denied')));
 
-  const waiting = uvipWait(b.uvip, widgets, '90s');
+  const waiting = widgets.confirmation(b.uvip, 10_000);
   webhook.allowAll();
-  confirmed(await change);
   await accepted(b, widgets, 'held');
   t.equal(await storedVersion(cluster, widgets, 'held'), 'v2');
-  t.has(await waiting, { code: 0 });
+  t.same(await waiting, ['a confirmed', 'b confirmed']);
+});
+
+t.test('while publishing is refused, a fenced gate fails open, and the change gets a warning', async (t) => {
+  const widgets = new Widgets('unpublished');
+  confirmed(await widgets.install(a.uvip));
+  webhook.judge = ({ name }) => (name === `${widgets.group}.widgets` ? 'deny' : 'allow');
+  t.teardown(() => webhook.allowAll());
+  t.match(await widgets.change(a.uvip, { storage: 'v2' }), {
+    status: 200,
+    headers: { warning: /b cannot finish with it: publishing its StorageVersion fails: .* denied/ },
+  });
+  await accepted(b, widgets, 'unpublished');
+  t.equal(await storedVersion(cluster, widgets, 'unpublished'), 'v2');
+  t.same((await widgets.published(a.direct)).entries, ['v1', 'v1']);
+  webhook.allowAll();
+  await agreed(widgets, 'v2');
 });
 
 t.test("an identity Lease is deleted under the controller manager's clean-up", async (t) => {
@@ -194,18 +207,24 @@ t.test("an identity Lease is deleted under the controller manager's clean-up", a
   await agreed(bystander, 'v1');
 });
 
-t.test('after a restart under a dead webhook, unchanged CRDs open and a changed one stays shut', async (t) => {
-  const changed = new Widgets('changed');
-  confirmed(await changed.install(a.uvip));
+t.test('after a restart under a dead webhook, only a CRD that has changed since stays shut', async (t) => {
+  const [earlier, changed] = [new Widgets('earlier'), new Widgets('changed')];
+  for (const widgets of [earlier, changed]) confirmed(await widgets.install(a.uvip));
   await Promise.all([b.sidecar.stop(), b.apiserver.stop()]);
-  await changed.change(a.direct, { storage: 'v2' });
+  await earlier.change(a.direct, { storage: 'v2' });
+  // The time of a change and that of a process's start are each known only to the second.
+  await sleep(2100);
   t.teardown(() => webhook.allowAll());
   // An apiserver isn't ready until it has written its own StorageVersions.
   webhook.judge = ({ userInfo }) => (userInfo.username === 'uvip' ? 'hang up' : 'allow');
-  await Promise.all([b.apiserver.start(), b.sidecar.start()]);
+  await b.apiserver.start();
+  await changed.change(a.direct, { storage: 'v2' });
+  await b.sidecar.start();
 
   await eventually('the alert', () => metric(b, 'uvip_crd_gates_unfenced'));
   await accepted(b, bystander, 'recovery');
+  await accepted(b, earlier, 'recovery');
+  t.equal(await storedVersion(cluster, earlier, 'recovery'), 'v2');
   t.equal((await changed.apply(b.uvip, 'held')).status, 503);
 
   const manual = readFileSync(join(ROOT, 'docs/crd-migrations.md'), 'utf8');
@@ -238,7 +257,8 @@ t.test('a change goes through with a warning when a peer has its gate off, is si
     },
     'also when the change hops to that peer',
   );
-  t.match(await uvipWait(a.uvip, widgets), { code: 1, stderr: /b: has published generation 1/ });
+  t.match(await widgets.confirmation(a.uvip), [/^a /, 'b behind has its write gate off']);
+  t.same(await widgets.confirmation(b.uvip), ['b behind has its write gate off']);
   t.equal((await widgets.apply(b.uvip, 'ungated')).status, 201);
 
   await b.sidecar.stop();
@@ -253,5 +273,9 @@ t.test('a change goes through with a warning when a peer has its gate off, is si
   await eventually('a warning about c', async () =>
     (await widgets.change(a.uvip, {})).headers.warning?.includes('c has no sidecar'),
   );
-  t.match(await uvipWait(a.uvip, widgets), { code: 1, stderr: /c: has no sidecar/ });
+  t.match(await widgets.confirmation(a.uvip), [
+    /^a /,
+    'b behind has a sidecar that does not answer',
+    'c behind has no sidecar',
+  ]);
 });

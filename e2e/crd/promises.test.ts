@@ -3,11 +3,10 @@ import { randomUUID } from 'node:crypto';
 import { PassThrough } from 'node:stream';
 import t from 'tap';
 import { isGatedName, projectCrd } from '../../src/crd/crd.ts';
-import { crdDigest } from '../../src/crd/sync/fail-open.ts';
+import { crdDigest } from '../../src/crd/sync/checkpoint.ts';
 import { eventually, grant, NEW, OLD, startCluster } from '../../testing/index.ts';
 import { audit, JSON_STORAGE, storedVersion, Writers } from '../../testing/workloads/crd-ledger.ts';
 import { switchUnderWrites } from '../../testing/workloads/crd-switches.ts';
-import { uvipWait } from '../../testing/programs/uvip.ts';
 import { startWebhook } from '../../testing/stand-ins/webhook.ts';
 import { confirmed, CRDS, Widgets } from '../../testing/fixtures/widgets.ts';
 
@@ -147,7 +146,7 @@ t.test('with the StorageVersion API off, G1 holds; and entries are back when it 
   const verdict = await switchUnderWrites(cluster, widgets, { route: 'uvip', count: 21 });
   t.has(verdict, { stale: 0, offDefinition: 0, refused: 0 });
   t.equal((await a.uvip.request(widgets.storageVersionPath)).status, 404);
-  t.match(await uvipWait(a.uvip, widgets), { code: 1, stderr: /StorageVersion API is off/ });
+  t.same(await widgets.confirmation(a.uvip, 10_000), ['a confirmed', 'b confirmed']);
 
   await t.test('a restart under a dead webhook opens unchanged gates, going by the digest in the Lease', async (t) => {
     await webhook.register();

@@ -1,4 +1,4 @@
-import type { V1CustomResourceDefinition } from '@kubernetes/client-node';
+import type { V1CustomResourceDefinition, V1ManagedFieldsEntry } from '@kubernetes/client-node';
 import { hasStatus, type KubeClient } from '../kube/client.ts';
 import type { KubeObject } from '../kube/informer.ts';
 
@@ -11,8 +11,12 @@ export interface Revision {
   readonly generation: number;
 }
 
+export interface Observed extends Revision {
+  readonly terminating: boolean;
+}
+
 /** All that uvip keeps of a CustomResourceDefinition. Schemas and annotations can be megabytes, and are left out. */
-export interface Crd extends Revision {
+export interface Crd extends Observed {
   readonly name: string;
   readonly group: string;
   readonly plural: string;
@@ -22,12 +26,16 @@ export interface Crd extends Revision {
   readonly served: readonly string[];
   /** `pending` until an apiserver has established it, or `rejected` its names. */
   readonly stage: 'pending' | 'rejected' | 'established';
-  readonly terminating: boolean;
+  /** `status.storedVersions` has no other version than `storage`. */
+  readonly storedInOneVersion: boolean;
+  /** `spec.versions` hasn't changed since this time, in milliseconds since 1970. Infinity if that isn't known. */
+  readonly versionsSetBefore: number;
 }
 
 export function projectCrd({ metadata, spec, status }: V1CustomResourceDefinition): Crd {
   const condition = (name: string) => status?.conditions?.find(({ type }) => type === name)?.status;
   const unestablished = condition('NamesAccepted') === 'False' ? 'rejected' : 'pending';
+  const storage = spec.versions.find((version) => version.storage)?.name ?? '';
   return {
     name: metadata?.name ?? '',
     uid: metadata?.uid ?? '',
@@ -35,12 +43,22 @@ export function projectCrd({ metadata, spec, status }: V1CustomResourceDefinitio
     group: spec.group,
     plural: spec.names.plural,
     kind: spec.names.kind,
-    storage: spec.versions.find(({ storage }) => storage)?.name ?? '',
+    storage,
     versions: spec.versions.map(({ name }) => name),
     served: spec.versions.filter(({ served }) => served).map(({ name }) => name),
     stage: condition('Established') === 'True' ? 'established' : unestablished,
     terminating: metadata?.deletionTimestamp !== undefined,
+    storedInOneVersion: status?.storedVersions?.join() === storage,
+    versionsSetBefore: versionsSetBefore(metadata?.managedFields ?? []),
   };
+}
+
+/** The list is atomic, so whoever changes it becomes its manager, with the time rounded down to the second. */
+function versionsSetBefore(managedFields: readonly V1ManagedFieldsEntry[]): number {
+  const times = managedFields
+    .filter(({ fieldsV1 }) => (fieldsV1 as { 'f:spec'?: { 'f:versions'?: unknown } })?.['f:spec']?.['f:versions'])
+    .map(({ time }) => Date.parse(String(time)) + 1000 || Infinity);
+  return times.length === 0 ? Infinity : Math.max(...times);
 }
 
 /** Whether `known` is `target` or a later state of the same CRD. */
@@ -60,10 +78,11 @@ export async function readRevision(
   client: KubeClient,
   name: string,
   signal: AbortSignal,
-): Promise<Revision | undefined> {
+): Promise<Observed | undefined> {
   const accept = 'application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1';
   const object = await unlessMissing(client.json<KubeObject>({ path: `${CRDS_PATH}/${name}`, accept, signal }));
-  return object && { uid: object.metadata?.uid ?? '', generation: object.metadata?.generation ?? 0 };
+  const { uid = '', generation = 0, deletionTimestamp } = object?.metadata ?? {};
+  return object && { uid, generation, terminating: deletionTimestamp !== undefined };
 }
 
 /** Turns a 404 into `undefined`. */

@@ -1,5 +1,6 @@
 /** Where the CRD write gate meets the rest of the sidecar. */
 import type { Registry } from 'prom-client';
+import type { StuckGates } from '../cluster/leases/report.ts';
 import type { HeaderList } from '../http/headers.ts';
 import type { Reply, SendAsCaller } from '../http/reply.ts';
 import type { KubeClient } from '../kube/client.ts';
@@ -75,9 +76,13 @@ export interface Caller {
   readonly address: string;
   /** Equal for requests with equal credentials. Never log it. */
   readonly key: string;
+  /** The same object for every request on one connection. */
+  readonly connection: object;
 }
 
 export interface Admission {
+  /** Its CRD is being deleted. */
+  readonly terminating?: boolean | undefined;
   /**
    * Called once. `status` is the apiserver's answer, `unsent` means that it never got the whole request, and
    * `unknown` that it did but the connection failed. The proxy waits for that even if the client has left.
@@ -96,18 +101,11 @@ export interface CrdRequest {
   readonly send: SendAsCaller;
 }
 
-/** The gates that stay shut although their apiserver could take writes. */
-export interface StuckGates {
-  readonly count: number;
-  /** The first few by name. `*` stands for every CRD. */
-  readonly gates: readonly { readonly crd: string; readonly cause: string }[];
-}
-
 export interface WriteGate {
   run(signal: AbortSignal): Promise<void>;
   /** Synchronous while the gate is open, which is the hot path. Throws or rejects with a Refusal. */
   admit(write: Write): Admission | Promise<Admission>;
-  /** The barrier. */
+  /** The barrier, for a create, update, patch or deletion that is bound for the local apiserver. */
   changeCrd(change: CrdRequest): Promise<Reply>;
   /** A GET that asks who has taken the CRD in. Rejects with a Refusal. */
   confirmCrd(request: CrdRequest): Promise<Reply>;

@@ -1,42 +1,38 @@
+import type { StuckGates } from '../cluster/leases/report.ts';
 import { isUsable } from '../routing/view.ts';
 import type { Gate } from './gate/state.ts';
 import type { GateTable } from './gate/table.ts';
-import type { GateCluster, StuckGates } from './ports.ts';
+import type { GateCluster } from './ports.ts';
 
 /** As long as a write waits by default, and longer than a gate takes to fail open. */
 export const STUCK_AFTER_MS = 10_000;
 /** Each new answer rewrites the sidecar's Lease, and an error's text may differ at every try. */
 const KEEP_MS = 10_000;
 const MAX_NAMED = 10;
-const MAX_CAUSE_LENGTH = 400;
+/** An admission policy's message comes after some 300 characters of the apiserver's own. */
+const MAX_CAUSE_LENGTH = 700;
 
 export const NONE_STUCK: StuckGates = { count: 0, gates: [] };
 
-export interface StuckGateCheckOptions {
-  readonly cluster: Pick<GateCluster, 'view'>;
-  readonly gates: Pick<GateTable, 'known' | 'get'>;
-  /** Whether the CRDs have been listed since the local apiserver started. */
-  readonly isSynced: () => boolean;
-  /** The last error of this CRD's publication, or of the fence. */
-  readonly failureOf: (name: string) => string | undefined;
-}
-
-/** Finds the gates that stay shut although their apiserver could take writes, and says why. */
+/** Finds the gates that stay shut although their apiserver could take writes, or have failed open, and says why. */
 export class StuckGateCheck {
-  readonly #options: StuckGateCheckOptions;
+  readonly #cluster: Pick<GateCluster, 'view'>;
+  readonly #gates: GateTable;
   #usableSince: number | undefined;
   #last = NONE_STUCK;
   #lastAt = -Infinity;
 
-  constructor(options: StuckGateCheckOptions) {
-    this.#options = options;
+  constructor(cluster: Pick<GateCluster, 'view'>, gates: GateTable) {
+    this.#cluster = cluster;
+    this.#gates = gates;
   }
 
   /** To be asked about once a second, since that is also how it learns when the apiserver came back. */
   current(): StuckGates {
     const now = performance.now();
-    const found = this.#find(now);
-    if (found.count === 0 || this.#last.count === 0 || now - this.#lastAt >= KEEP_MS) {
+    const found = { ...this.#find(now), ...this.#findFailedOpen() };
+    const kinds = ({ count, failedOpen }: StuckGates) => `${count > 0} ${failedOpen !== undefined}`;
+    if (kinds(found) !== kinds(this.#last) || now - this.#lastAt >= KEEP_MS) {
       this.#last = found;
       this.#lastAt = now;
     }
@@ -44,32 +40,31 @@ export class StuckGateCheck {
   }
 
   #find(now: number): StuckGates {
-    const { cluster, gates, isSynced } = this.#options;
     // While the apiserver is down its gates are meant to be shut, so that time doesn't count.
-    this.#usableSince = isUsable(cluster.view().local) ? (this.#usableSince ?? now) : undefined;
+    this.#usableSince = isUsable(this.#cluster.view().local) ? (this.#usableSince ?? now) : undefined;
     if (this.#usableSince === undefined || now - this.#usableSince < STUCK_AFTER_MS) return NONE_STUCK;
-    if (!isSynced()) {
+    if (!this.#gates.synced) {
       return { count: 1, gates: [{ crd: '*', cause: "the CRDs have not been listed; the sidecar's log says why" }] };
     }
-    const stuck = [...gates.known()]
+    const stuck = [...this.#gates.known()]
       .filter(({ closedAt = now }) => now - closedAt >= STUCK_AFTER_MS)
       .sort((a, b) => (a.crd.name < b.crd.name ? -1 : 1));
-    const named = stuck.slice(0, MAX_NAMED).map(({ crd: { name } }) => {
-      return { crd: name, cause: this.causeOf(name) };
-    });
+    const named = stuck.slice(0, MAX_NAMED).map(({ crd, gate }) => ({ crd: crd.name, cause: causeOf(gate) }));
     return { count: stuck.length, gates: named };
   }
 
-  causeOf(name: string): string {
-    return this.#causeOf(name, this.#options.gates.get(name)).slice(0, MAX_CAUSE_LENGTH);
+  #findFailedOpen(): Pick<StuckGates, 'failedOpen'> {
+    const unfenced = [...this.#gates.known()].filter(({ gate }) => gate.unfenced);
+    const [first] = unfenced;
+    return first ? { failedOpen: { count: unfenced.length, cause: causeOf(first.gate) } } : {};
   }
+}
 
-  /** In the order of a gate's steps. */
-  #causeOf(name: string, gate: Gate | undefined): string {
-    if (gate?.crd === undefined) return 'its watch has not shown the CRD';
-    if (gate.crd.stage === 'pending') return 'the CRD is not established';
-    if (gate.draining && gate.inFlight.size > 0) return 'the apiserver has not answered earlier writes';
-    if (gate.held && (gate.finished || gate.unfenced)) return 'a change of the CRD is holding it';
-    return this.#options.failureOf(name) ?? 'the fence and the publication have not finished';
-  }
+/** Why a gate is closed, or hasn't finished its round. */
+export function causeOf(gate: Gate | undefined): string {
+  if (gate?.crd === undefined) return 'its watch has not shown the CRD';
+  if (gate.crd.stage === 'pending') return 'the CRD is not established';
+  if (gate.draining && gate.inFlight.size > 0) return 'the apiserver has not answered earlier writes';
+  if (gate.finished) return gate.holds.any ? 'a change of the CRD is holding it' : 'its watch is behind';
+  return gate.failure?.cause.slice(0, MAX_CAUSE_LENGTH) ?? 'the fence and the publication have not finished';
 }

@@ -1,21 +1,21 @@
 import { once, setMaxListeners } from 'node:events';
 import { firstHeader } from '../http/headers.ts';
 import { HOP_HEADER } from '../http/protocol.ts';
-import { Barrier, changesSpec, unconfirmed } from './barrier/coordinator.ts';
-import { confirmCrd } from './barrier/confirm.ts';
-import { CrdInformer } from './sync/informer.ts';
-import { isGatedName } from './crd.ts';
-import { FenceSweeper } from './sync/fence-sweeper.ts';
-import { GateTable } from './gate/table.ts';
-import { Participant } from './barrier/participant.ts';
-import type { Admission, GateOptions, Write, WriteGate } from './ports.ts';
-import { serveProtocol, type Responder } from './barrier/protocol.ts';
-import { FailOpen } from './sync/fail-open.ts';
 import { BarrierClient } from './barrier/client.ts';
-import { Reconciler } from './sync/reconciler.ts';
-import { NONE_STUCK, StuckGateCheck } from './stuck-gates.ts';
+import { confirmCrd } from './barrier/confirm.ts';
+import { Barrier, changesCrd, unconfirmed } from './barrier/coordinator.ts';
+import { HoldKeeper } from './barrier/hold-keeper.ts';
+import { OwnHolds } from './barrier/own-holds.ts';
+import { Participant } from './barrier/participant.ts';
+import { serveProtocol, type Responder } from './barrier/protocol.ts';
+import { isGatedName } from './crd.ts';
+import { GateTable } from './gate/table.ts';
 import { UnknownResources } from './gate/unknown-resources.ts';
 import { CAPACITY } from './gate/wait-queue.ts';
+import type { Admission, GateOptions, Write, WriteGate } from './ports.ts';
+import { NONE_STUCK, StuckGateCheck } from './stuck-gates.ts';
+import { CrdInformer } from './sync/informer.ts';
+import { Reconciler } from './sync/reconciler.ts';
 
 const UNGATED: Admission = { release() {} };
 
@@ -31,61 +31,29 @@ function enabledGate(options: GateOptions): WriteGate {
   const { signal } = lifetime;
   setMaxListeners(0, signal);
 
-  const gates: GateTable = new GateTable({
-    log,
-    registry,
-    writeTimeoutMs,
-    capacity: CAPACITY,
-    onChange(name, gate) {
-      reconciler.review(name, gate);
-      unknown.review(name);
-      failOpen.wake();
-      if (gate.crd === undefined) participant.forget(name);
-    },
-  });
+  const gates = new GateTable({ log, registry, writeTimeoutMs, capacity: CAPACITY });
+  const holds = new HoldKeeper(cluster, gates, log);
   const unknown = new UnknownResources(cluster, gates, log);
-  const sweeper = new FenceSweeper(cluster, log);
-  const participant: Participant = new Participant({
-    cluster,
-    gates,
-    log,
-    signal,
-    causeOf: (name) => stuck.causeOf(name),
-  });
-  const isSynced = () => informer.syncedSince !== undefined;
-  const reconciler = new Reconciler({ cluster, gates, log, isSynced, fenceMetadata });
-  const stuck = new StuckGateCheck({ cluster, gates, isSynced, failureOf: (name) => reconciler.failureOf(name) });
-  const failOpen = new FailOpen({ cluster, gates, log, syncedSince: () => informer.syncedSince });
-  const informer: CrdInformer = new CrdInformer({
-    cluster,
-    gates,
-    log,
-    beforeListing: () => participant.adoptHolds(signal),
-    onFence: (name, exists) => sweeper.observe(name, exists),
-    onSynced() {
-      failOpen.listed();
-      failOpen.wake();
-      reconciler.wake();
-    },
-  });
+  const informer = new CrdInformer({ cluster, gates, holds, log });
+  const reconciler = new Reconciler({ cluster, gates, informer, holds, unknown, fenceMetadata, log });
+  const stuck = new StuckGateCheck(cluster, gates);
 
+  const participant = new Participant({ cluster, gates, holds, log, signal });
+  const barrierClient = new BarrierClient({ cluster, log, metrics: gates.metrics, signal, local: participant });
+  const ownHolds = new OwnHolds(barrierClient);
+  const barrier = new Barrier({ gates, barrierClient, ownHolds, log, timeoutMs: barrierTimeoutMs, signal });
   const responder: Responder = {
-    answer: (operation, question) => participant.answer(operation, question),
-    holds: () => barrier.holds(),
+    answer: (operation, request) => participant.answer(operation, request),
+    holds: () => ownHolds.list(),
   };
-  const barrierClient = new BarrierClient({ cluster, log, metrics: gates.metrics, signal, responder });
-  const barrier = new Barrier({ gates, barrierClient, log, timeoutMs: barrierTimeoutMs, signal });
 
   function admit(write: Write): Admission | Promise<Admission> {
     // Joined as the apiserver joins them, so that no way of splitting the name between the two gets around the gate.
     const name = `${write.info.resource}.${write.info.group}`;
     const admission = gates.pass(name, write);
     if (admission) return admission;
-    if (gates.get(name)?.crd) return gates.waitQueue.wait(name, write, true);
-    if (!isGatedName(name) || unknown.isAggregated(name)) return UNGATED;
-    const waiting = gates.waitQueue.wait(name, write, false);
-    unknown.request(name, write);
-    return waiting;
+    if (!isGatedName(name)) return UNGATED;
+    return (unknown.isAggregated(name) && gates.passVacant(name, write)) || gates.wait(name, write);
   }
 
   return {
@@ -98,7 +66,7 @@ function enabledGate(options: GateOptions): WriteGate {
       if (stop.aborted) lifetime.abort();
       stop.addEventListener('abort', () => lifetime.abort(), { once: true });
       try {
-        await Promise.all([informer, reconciler, failOpen, unknown, sweeper].map((task) => task.run(signal)));
+        await Promise.all([informer.run(signal), reconciler.run(signal)]);
       } finally {
         lifetime.abort();
         gates.waitQueue.shutDown();
@@ -116,7 +84,7 @@ function disabledGate({ cluster }: GateOptions): WriteGate {
       const reply = await change.send();
       // After a hop, the client's own sidecar may have its gate on, and the client would count on a barrier.
       const hopped = firstHeader(change.headers, HOP_HEADER) === 'true';
-      if (!hopped || reply.status >= 300 || !changesSpec(change)) return reply;
+      if (!hopped || reply.status >= 300 || !changesCrd(change)) return reply;
       return unconfirmed(reply, [`${cluster.view().local.hostname} has its write gate off`]);
     },
     confirmCrd: (request) =>

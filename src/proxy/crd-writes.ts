@@ -1,6 +1,7 @@
-/** Requests for the local apiserver that the CRD write gate has a say in. */
+/** Requests that the CRD write gate has a say in. */
+import { dryRun, refusalOfCaller } from '../crd/barrier/dry-run.ts';
 import { CONFIRM_HEADER } from '../crd/confirmation.ts';
-import type { Caller, WriteGate } from '../crd/ports.ts';
+import type { Caller, CrdRequest, WriteGate } from '../crd/ports.ts';
 import { firstHeader, headerBytes } from '../http/headers.ts';
 import type { Reply } from '../http/reply.ts';
 import type { RequestInfo } from '../kube/request-info.ts';
@@ -10,14 +11,17 @@ import { forward, sendAsCaller, type Attempt } from './forward.ts';
 import { TransferFailure, type Relay, type Streamed } from './relay.ts';
 import type { ApiRequest } from './request.ts';
 
+/** Not `deletecollection`: the apiserver then removes no object of those CRDs, so no drain could keep etcd clean. */
+const CHANGING_VERBS = new Set(['create', 'update', 'patch', 'delete']);
+
 type Gate = Pick<WriteGate, 'admit' | 'changeCrd' | 'confirmCrd'>;
 
 /** Undefined if the gate has no say in this request. */
 export function throughGate(attempt: Attempt, gate: Gate): Promise<Reply | Streamed> | undefined {
-  if (asksForConfirmation(attempt)) return changeCrd(attempt, gate);
+  if (asksForConfirmation(attempt)) return gate.confirmCrd({ ...crdRequest(attempt), body: Buffer.alloc(0) });
   // After a hop, the peer's own gate applies.
   if (!attempt.route.server.local) return undefined;
-  if (changesCrd(attempt)) return changeCrd(attempt, gate);
+  if (changesCrd(attempt)) return withWholeBody(attempt, (request) => gate.changeCrd(request));
   return mayWriteCustomResource(attempt) ? writeThroughGate(attempt, gate) : undefined;
 }
 
@@ -30,25 +34,43 @@ function asksForConfirmation({ request: { info, exchange, isRead } }: Attempt): 
   return firstHeader(exchange.headers, CONFIRM_HEADER) !== undefined;
 }
 
-export function changesCrd(attempt: Attempt): boolean {
-  const { info } = attempt.request;
-  const changes = info.verb === 'create' || info.verb === 'update' || info.verb === 'patch';
-  return (changes && isAboutCrds(info)) || asksForConfirmation(attempt);
+function changesCrd({ request: { info } }: Attempt): boolean {
+  return isAboutCrds(info) && CHANGING_VERBS.has(info.verb);
 }
 
 export function mayWriteCustomResource({ request: { info, exchange }, route }: Attempt): boolean {
   return info.isResource && exchange.method !== 'GET' && exchange.method !== 'HEAD' && !isBuiltIn(info, route.server);
 }
 
-export async function changeCrd(attempt: Attempt, gate: Gate): Promise<Reply> {
-  const { info, exchange, body } = attempt.request;
-  const { target, headers } = exchange;
-  const whole = (await body?.readWhole()) ?? Buffer.alloc(0);
-  const request = { info, target, headers, body: whole, send: sendAsCaller(attempt) };
-  return info.verb === 'get' ? gate.confirmCrd(request) : gate.changeCrd(request);
+function crdRequest(attempt: Attempt): Omit<CrdRequest, 'body'> {
+  const { info, exchange } = attempt.request;
+  return { info, target: exchange.target, headers: exchange.headers, send: sendAsCaller(attempt) };
 }
 
-export async function writeThroughGate(attempt: Attempt, gate: Pick<WriteGate, 'admit'>): Promise<Reply | Streamed> {
+/** For a request that is sent twice, and so is needed whole. Its body is collected only if the caller may send it. */
+async function withWholeBody<T>(attempt: Attempt, use: (request: CrdRequest) => Promise<T>): Promise<Reply | T> {
+  const { body } = attempt.request;
+  const request = crdRequest(attempt);
+  const refusal = body && !body.isWhole ? await refusalOfCaller(request) : undefined;
+  return refusal ?? use({ ...request, body: (await body?.readWhole()) ?? Buffer.alloc(0) });
+}
+
+function isApply({ request: { info, exchange } }: Attempt): boolean {
+  const type = firstHeader(exchange.headers, 'content-type') ?? '';
+  return info.verb === 'patch' && info.subresource === '' && type.startsWith('application/apply-patch+');
+}
+
+/**
+ * Before 1.34 a server-side apply can create an object under a CRD that is being deleted, and so leave it in etcd for
+ * good. One that changes an object must pass, since that may remove a finalizer. Undefined if it may be sent.
+ */
+async function refuseCreateByApply(request: CrdRequest): Promise<Reply | undefined> {
+  const preview = await dryRun(request);
+  if (preview.status !== 201) return preview.status === 200 ? undefined : preview;
+  throw new Refusal(403, 'crd-terminating', 'create not allowed while custom resource definition is terminating');
+}
+
+async function writeThroughGate(attempt: Attempt, gate: Pick<WriteGate, 'admit'>): Promise<Reply | Streamed> {
   const { request } = attempt;
   const { info, exchange, body } = request;
   const wholeSent = () => body?.complete ?? true;
@@ -73,6 +95,11 @@ export async function writeThroughGate(attempt: Attempt, gate: Pick<WriteGate, '
     released = true;
   };
   try {
+    const refusal = admission.terminating && isApply(attempt) && (await withWholeBody(attempt, refuseCreateByApply));
+    if (refusal) {
+      release('unsent');
+      return refusal;
+    }
     return await forward(attempt, {
       outlivesClient: wholeSent,
       onHead: (status) => release({ status }),
@@ -91,15 +118,16 @@ export async function writeThroughGate(attempt: Attempt, gate: Pick<WriteGate, '
 }
 
 function callerOf({ identity, exchange }: ApiRequest): Caller {
-  const { address } = exchange.connection;
+  const { connection } = exchange;
+  const { address } = connection;
   switch (identity.kind) {
     case 'certificate':
-      return { kind: identity.kind, address, key: identity.subject.commonName };
+      return { kind: identity.kind, address, connection, key: identity.subject.commonName };
     case 'front-proxy':
-      return { kind: identity.kind, address, key: identity.user };
+      return { kind: identity.kind, address, connection, key: identity.user };
     case 'token':
-      return { kind: identity.kind, address, key: identity.token };
+      return { kind: identity.kind, address, connection, key: identity.token };
     case 'anonymous':
-      return { kind: identity.kind, address, key: '' };
+      return { kind: identity.kind, address, connection, key: '' };
   }
 }

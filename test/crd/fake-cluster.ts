@@ -38,40 +38,58 @@ export function client(send: (request: KubeRequest) => any, lines?: KubeClient['
 export async function fakeCluster(t) {
   const advance = fakeClock(t);
   const stop = new AbortController();
-  t.teardown(() => stop.abort());
+  // The gates must clear their timers now: Node's mock would take them for those of the next test.
+  t.teardown(() => (stop.abort(), advance(100)));
   const etcd = { crd: definition(1, 'v1') };
   const ids = ['apiserver-a', 'apiserver-b'];
 
-  const nodes = ids.map((id) => {
+  const nodes = [];
+  for (const id of ids) {
     const events = new EventEmitter();
     const node = {
       healthy: true,
       reachable: true,
       watching: true,
       requests: [] as string[],
+      /** By path: the Accept header of the last request, and answers to give instead of the usual ones. */
+      accepts: new Map<string, string>(),
+      answers: {} as Record<string, ReturnType<typeof reply>>,
       sharedKeys: new Set<string>(),
       gate: undefined as ReturnType<typeof createWriteGate>,
-      showCrd: () => events.emit('line', JSON.stringify({ type: 'MODIFIED', object: etcd.crd })),
+      showCrd: () =>
+        events.emit(
+          'line',
+          JSON.stringify({ type: etcd.crd ? 'MODIFIED' : 'DELETED', object: etcd.crd ?? definition(1, 'v1') }),
+        ),
       setHealthy(healthy: boolean) {
         node.healthy = healthy;
         events.emit('view');
       },
     };
     let warning = '';
-    function apiserver({ method = 'GET', path, body }: any) {
+    function apiserver({ method = 'GET', path, body, accept }: any) {
       node.requests.push(`${method} ${path}`);
+      node.accepts.set(path, accept);
+      const answer = node.answers[path.split('?')[0]];
+      if (answer) return answer;
       if (method === 'PATCH') warning = body.spec.versions[0].deprecationWarning;
       if (method === 'PATCH' || path === '/apis') return reply(200);
       if (path.startsWith(`${CRDS_PATH}?`))
         return reply(200, { metadata: { resourceVersion: '1' }, items: [etcd.crd] });
-      return path === `${CRDS_PATH}/${NAME}` ? reply(200, etcd.crd) : reply(404, {}, ['warning', warning]);
+      return path === `${CRDS_PATH}/${NAME}` && etcd.crd ? reply(200, etcd.crd) : reply(404, {}, ['warning', warning]);
     }
     async function* watch(signal: AbortSignal) {
       for await (const [line] of on(events, 'line', { signal })) yield line;
     }
     function view(): any {
-      const servers = ids.map((other) => ({ id: other, hostname: other.at(-1), local: other === id, running: true }));
-      const local = { ...servers[ids.indexOf(id)], healthy: node.healthy };
+      const servers = ids.map((other, i) => ({
+        id: other,
+        hostname: other.at(-1),
+        local: other === id,
+        running: true,
+        healthy: nodes[i]?.healthy ?? true,
+      }));
+      const local = servers[ids.indexOf(id)];
       return { synced: true, complete: true, local, servers, sharedKeys: node.sharedKeys };
     }
     const cluster: GateCluster = {
@@ -83,7 +101,8 @@ export async function fakeCluster(t) {
         client(({ method = 'GET', path, body }) => {
           const peer = nodes[ids.indexOf(peerId)];
           if (!peer.reachable) throw new ApiError(502, 'unreachable');
-          return peer.gate.answerSidecar(method, path, Buffer.from(JSON.stringify(body ?? {})));
+          peer.requests.push(`${method} ${path}`);
+          return peer.answers[path] ?? peer.gate.answerSidecar(method, path, Buffer.from(JSON.stringify(body ?? {})));
         }),
       storageVersions: { items: new Map(), available: false },
       onStorageVersionChange() {},
@@ -92,8 +111,8 @@ export async function fakeCluster(t) {
     };
     const timeouts = { writeTimeoutMs: 10_000, barrierTimeoutMs: 10_000 };
     node.gate = createWriteGate({ cluster, log, registry: new Registry(), enabled: true, ...timeouts });
-    return node;
-  });
+    nodes.push(node);
+  }
   for (const { gate } of nodes) void gate.run(stop.signal);
   await advance(4000);
 
@@ -105,14 +124,14 @@ export async function fakeCluster(t) {
   ) {
     const target = `${CRDS_PATH}/${NAME}`;
     async function send(variation) {
-      const refusal = variation ? dryRunStatus : status;
-      if (refusal !== 200) return reply(refusal);
+      const code = variation ? dryRunStatus : status;
+      if (code >= 300) return reply(code);
       const failure = variation ? undefined : await apply();
       if (failure) return failure;
       const same = etcd.crd.spec.versions.some((version) => version.storage && version.name === storage);
       const result = same ? etcd.crd : definition(etcd.crd.metadata.generation + 1, storage);
       if (variation === undefined) setCrd(result);
-      return reply(200, result);
+      return reply(code, result);
     }
     return node.gate.changeCrd({ info: classify('PATCH', target), target, headers: [], body: Buffer.alloc(0), send });
   }

@@ -1,6 +1,7 @@
 import { mock } from 'node:test';
 import { Registry } from 'prom-client';
 import type { Crd } from '../../src/crd/crd.ts';
+import type { Gate } from '../../src/crd/gate/state.ts';
 import { GateTable } from '../../src/crd/gate/table.ts';
 import type { Caller, Write } from '../../src/crd/ports.ts';
 import { classify } from '../../src/kube/request-info.ts';
@@ -23,6 +24,8 @@ export function crd(changes: Partial<Crd> = {}): Crd {
     served: ['v1', 'v2'],
     stage: 'established',
     terminating: false,
+    storedInOneVersion: false,
+    versionsSetBefore: Infinity,
     ...changes,
   };
 }
@@ -31,7 +34,7 @@ export function write({ path = '/apis/example.com/v1/widgets', bytes = 0, caller
   const request = {
     info: classify('POST', path),
     bytes,
-    caller: { kind: 'certificate', address: '127.0.0.1', key: 'admin', ...caller },
+    caller: { kind: 'certificate', address: '127.0.0.1', key: 'admin', connection: {}, ...caller },
     interrupted: 0,
     leave() {},
     onAbandon: (listener: () => void) => (request.leave = listener),
@@ -57,14 +60,17 @@ export function fakeClock(t): (ms: number) => Promise<void> {
 
 export function createGates(capacity = { count: 100, bytes: 1000 }) {
   const registry = new Registry();
-  const gates = new GateTable({ log, registry, writeTimeoutMs: 10_000, capacity, onChange() {} });
-  /** Does a whole round, if the gate wants one. */
-  const finishRound = (name = NAME) =>
-    gates.update(name, (gate) => {
-      const round = gate.beginRound(performance.now());
-      if (round) gate.finishRound(round);
-    });
-  return { gates, registry, finishRound };
+  const gates = new GateTable({ log, registry, writeTimeoutMs: 10_000, capacity });
+  gates.setSynced(true);
+  return { gates, registry, finishRound: (name = NAME) => gates.update(name, (gate) => doRound(gate)) };
+}
+
+/** Does a whole round, if the gate wants one. */
+export function doRound(gate: Gate, round = gate.wantsFence && gate.beginRound()): void {
+  if (!round) return;
+  gate.passFence(round);
+  gate.passCheck(round);
+  gate.finishRound(round);
 }
 
 /** Lets a test look at a promise without waiting for it. */

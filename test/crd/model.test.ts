@@ -1,62 +1,52 @@
-import * as fc from 'fast-check';
 import t from 'tap';
-import { World, type Sabotage } from './model.ts';
+import { Clock } from './model/clock.ts';
+import { FAULTS, type Fault } from './model/faults.ts';
+import { World, type Sabotage } from './model/world.ts';
 
-const WEIGHTS = {
-  admit: 8,
-  advanceWrite: 10,
-  advanceHandler: 6,
-  advanceWatch: 8,
-  advanceFence: 14,
-  advancePublication: 20,
-  advanceChange: 20,
-  startChange: 2,
-  tick: 4,
-  bypass: 1,
-  relist: 1,
-  timeOutWrite: 1,
-  failFence: 1,
-  failOpen: 1,
-  deleteStorageVersion: 1,
-  restartApiserver: 1,
-  killSidecar: 1,
-};
-const actions = Object.entries(WEIGHTS).flatMap(([name, weight]) =>
-  Array<keyof typeof WEIGHTS>(weight).fill(name as any),
-);
-const step = fc.noBias(fc.tuple(fc.constantFrom(...actions), fc.nat(2), fc.nat(5)));
+/** For a longer search: UVIP_MODEL_RUNS=2000 node test/crd/model.test.ts */
+const RUNS = Number(process.env.UVIP_MODEL_RUNS ?? 20);
+t.setTimeout(30_000 + RUNS * 2000);
 
-/** Returns the first broken promise, if any, and how much happened. */
-async function explore(sabotage?: Sabotage) {
-  const totals = { landed: 0, returned: 0 };
-  const property = fc.asyncProperty(fc.array(step, { minLength: 400, maxLength: 400 }), async (steps) => {
-    const world = new World(sabotage);
-    for (const [action, server, pick] of steps) world[action](server, pick);
+/** Stops at the first run that breaks a promise. */
+async function explore(runs: number, faultsFor: (seed: number) => Fault[], sabotage?: Sabotage) {
+  const totals = { landed: 0, confirmed: 0 };
+  for (let seed = 1; seed <= runs; seed++) {
+    const world = new World(seed, faultsFor(seed), sabotage);
+    const broken = await world.run();
+    if (broken.length > 0) return { broken: `${broken.join('; ')} (seed ${seed}: ${faultsFor(seed).join()})` };
     totals.landed += world.counts.landed;
-    totals.returned += world.counts.returned;
-    world.calmDown();
-  });
-  const broken = await fc
-    .assert(property, { seed: 1, numRuns: 10_000, endOnFailure: true })
-    .catch(({ cause }) => cause.message);
-  return { broken, ...totals };
+    totals.confirmed += world.counts.confirmed;
+  }
+  return { broken: undefined, ...totals };
 }
 
-t.test('three gates keep every promise under any order of changes, writes, failures and restarts', async (t) => {
-  const { broken, landed, returned } = await explore();
+t.test('three sidecars keep every promise under any mix of faults', async (t) => {
+  // A few faults at a time reach more states than all at once, under which little succeeds.
+  const { broken, landed, confirmed } = await explore(RUNS, (seed) => {
+    const { chance } = new Clock(seed);
+    return (Object.keys(FAULTS) as Fault[]).filter(() => chance(0.25));
+  });
   t.equal(broken, undefined);
-  t.ok(landed > 5000, `${landed} writes landed`);
-  t.ok(returned > 1000, `${returned} changes returned`);
+  t.ok(landed > RUNS * 50, `${landed} writes landed`);
+  t.ok(confirmed > RUNS * 3, `${confirmed} changes were confirmed`);
 });
 
-for (const [sabotage, promise] of [
-  ['drain', /^G[23]/],
-  ['fence', /^G[12]/],
-  ['hold', /^G3/],
-  ['linger', /^G[23]/],
-  ['adoption', /^G3/],
-] as const) {
+for (const [title, faults] of [
+  ['an apiserver takes changes out of order, and throttles discovery', ['reorder', 'refuseDiscovery']],
+  ['a CRD takes the name of an aggregated API', ['aggregated', 'bypass', 'bypassDelete', 'relist']],
+  ['applies race with creates and deletions', ['create', 'delete', 'addFinalizer']],
+] as [string, Fault[]][]) {
+  t.test(title, async (t) => t.equal((await explore(RUNS / 4, () => faults)).broken, undefined));
+}
+
+for (const [sabotage, faults, promise] of [
+  ['drain', ['bypass'], /G[23]/],
+  ['fence', [], /G[12]/],
+  ['hold', [], /G3/],
+  ['adoption', ['killSidecar'], /G3/],
+  ['linger', ['timeout', 'bypass'], /G[23]/],
+] as [Sabotage, Fault[], RegExp][]) {
   t.test(`without the ${sabotage}, a promise is broken`, async (t) =>
-    t.match((await explore(sabotage)).broken, promise),
+    t.match((await explore(50, () => faults, sabotage)).broken, promise),
   );
 }

@@ -135,6 +135,111 @@ t.test('a switch that the dry run did not foresee gets a warning', async (t) => 
   t.match(changed.value.headers[1], /b was taking writes when the storage version changed/);
 });
 
+t.test('a sidecar that is known to be dead is named at once', async (t) => {
+  const { a, b, advance, change } = await fakeCluster(t);
+  b.reachable = b.healthy = false;
+  const changed = track(change(a, 'v2'));
+  await advance(200);
+  t.match(changed.value.headers, ['warning', /confirmed it: b has a sidecar that does not answer"$/]);
+});
+
+t.test('a change that succeeds after its dry run has failed gets a warning', async (t) => {
+  const { a, advance, change } = await fakeCluster(t);
+  const changed = track(change(a, 'v2', { dryRunStatus: 409 }));
+  await advance(500);
+  t.match(changed.value.headers, ['warning', /its dry run had failed/]);
+});
+
+t.test('an apply that would create the CRD is held, since someone else may create it first', async (t) => {
+  const { a, b, advance, change } = await fakeCluster(t);
+  let openAtLanding;
+  void change(a, 'v1', { dryRunStatus: 201, apply: async () => void (openAtLanding = isOpen(b)) });
+  await advance(500);
+  t.equal(openAtLanding, false);
+});
+
+t.test('a CRD that takes the name of an aggregated API waits for the writes to that', async (t) => {
+  const { a, advance, setCrd } = await fakeCluster(t);
+  a.sharedKeys.add('example.com/v1/widgets');
+  setCrd(undefined);
+  await advance(100);
+  const first = track<any>(a.gate.admit(write()));
+  await advance(100);
+  first.value.release({ status: 200 });
+  const second: any = a.gate.admit(write());
+  setCrd(definition(1, 'v2'));
+  await advance(1000);
+  t.notOk(isOpen(a));
+  second.release({ status: 200 });
+  await advance(100);
+  t.ok(isOpen(a));
+});
+
+t.test(
+  'a gate stays shut while discovery is refused or shows the old version, unless it is an APIService',
+  async (t) => {
+    const { a, advance, setCrd } = await fakeCluster(t);
+    const served = definition(2, 'v2');
+    served.spec.versions[1].served = true;
+    setCrd(served);
+    for (const answer of [reply(429), reply(200, { resources: [{ name: 'widgets', storageVersionHash: 'old' }] })]) {
+      a.answers['/apis/example.com/v2'] = answer;
+      a.answers['/apis/apiregistration.k8s.io/v1/apiservices'] = reply(200, { items: [{ spec: {} }] });
+      await advance(8000);
+      t.notOk(isOpen(a));
+    }
+    t.match(a.accepts.get('/apis/example.com/v2'), /^[^,]*;profile=nopeer,/);
+    a.answers['/apis/apiregistration.k8s.io/v1/apiservices'] = reply(200, { items: [{ spec: { service: {} } }] });
+    await advance(5000);
+    t.ok(isOpen(a));
+  },
+);
+
+t.test("a change waits for the apiserver's own listing, not one merged with its peers'", async (t) => {
+  const { a, advance, change } = await fakeCluster(t);
+  void change(a, 'v1');
+  await advance(100);
+  t.match(a.accepts.get('/apis'), /^[^,]*;profile=nopeer,/);
+});
+
+t.test('many holds are renewed in one call, or one by one for a sidecar of the first release', async (t) => {
+  for (const knowsRenew of [true, false]) {
+    await t.test(`renew is ${knowsRenew ? 'known' : 'unknown'}`, async (t) => {
+      const { a, b, advance, change } = await fakeCluster(t);
+      if (!knowsRenew) b.answers['/uvip/v1/crds/renew'] = reply(404);
+      for (let i = 0; i < 20; i++) void change(a, 'v2', { apply: () => new Promise(() => {}) });
+      await advance(500);
+      b.requests.length = 0;
+      await advance(1000);
+      t.equal(b.requests.length, knowsRenew ? 1 : 21);
+    });
+  }
+});
+
+t.test('a hold whose renewals are lost stays for as long as its sidecar lists it', async (t) => {
+  const { a, b, advance, change } = await fakeCluster(t);
+  void change(a, 'v2', { apply: () => new Promise(() => {}) });
+  await advance(100);
+  b.reachable = false;
+  await advance(3 * HOLD_TTL_MS);
+  t.notOk(isOpen(b));
+  a.reachable = false;
+  await advance(HOLD_TTL_MS + 100);
+  t.ok(isOpen(b));
+});
+
+t.test('a hold that has lapsed is reported, even if it was taken again before the change', async (t) => {
+  const { b, advance, setCrd } = await fakeCluster(t);
+  const hold = { crd: NAME, id: 'x' };
+  await ask(b, 'hold', hold);
+  await advance(HOLD_TTL_MS + 100);
+  await ask(b, 'hold', hold);
+  setCrd(definition(2, 'v2'));
+  const settled = track(ask(b, 'settle', { ...hold, sinceGeneration: 1, waitMs: 1000 }));
+  await advance(500);
+  t.equal(settled.value, 'unheld');
+});
+
 t.test('a silent sidecar delays the change, and is named in its reply', async (t) => {
   const { a, b, advance, change } = await fakeCluster(t);
   b.reachable = false;

@@ -9,7 +9,7 @@ cluster:
     verbs: [get]
   - apiGroups: [internal.apiserver.k8s.io]
     resources: [storageversions]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [internal.apiserver.k8s.io]
     resources: [storageversions/status]
     verbs: [update]
@@ -17,6 +17,9 @@ cluster:
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]
     verbs: [list]
+  # While its fence is blocked, the apiserver's start time shows which CRDs are safe to write.
+  - nonResourceURLs: [/metrics]
+    verbs: [get]
 kubeSystem:
   # It reads the apiservers' identity Leases, and renews a Lease of its own.
   - apiGroups: [coordination.k8s.io]

@@ -9,19 +9,27 @@ import type { Server } from '../../routing/view.ts';
 export type PeerStatus = Pick<
   Server,
   'id' | 'hasSidecar' | 'running' | 'healthy' | 'lastResort' | 'acceptsFrontProxy' | 'downSince' | 'forgetAt'
->;
+> & { readonly hostname?: string | undefined };
 
 export interface Report {
   readonly notReadyReason: string | undefined;
   readonly updateRouting: UpdateRouting;
   /** Every server in its view, its own too. */
   readonly servers: readonly PeerStatus[];
-  /** The first release reports neither this nor the rest, nor any `downSince` or `forgetAt`. */
+  /** The first release reports neither this nor the rest, nor any `hostname`, `downSince` or `forgetAt`. */
   readonly uvipVersion?: string | undefined;
   /** By flag name. */
   readonly settings?: Readonly<Record<string, string>> | undefined;
-  /** `count` is of all, and `gates` names a few. */
-  readonly stuckGates?: { readonly count: number; readonly gates: readonly StuckGate[] } | undefined;
+  readonly stuckGates?: StuckGates | undefined;
+}
+
+/** The gates that stay shut although their apiserver could take writes. */
+export interface StuckGates {
+  readonly count: number;
+  /** The first few by name. */
+  readonly gates: readonly StuckGate[];
+  /** The gates that are open without a finished round, and what blocks the first of them. */
+  readonly failedOpen?: { readonly count: number; readonly cause: string } | undefined;
 }
 
 export interface StuckGate {
@@ -42,6 +50,7 @@ const STORED = v.object({
   servers: v.array(
     v.object({
       id: v.string(),
+      hostname: v.optional(v.string()),
       hasSidecar: v.boolean(),
       running: v.boolean(),
       healthy: v.boolean(),
@@ -54,7 +63,11 @@ const STORED = v.object({
   uvipVersion: v.optional(v.string()),
   settings: v.optional(v.record(v.string(), v.string())),
   stuckGates: v.optional(
-    v.object({ count: v.number(), gates: v.array(v.object({ crd: v.string(), cause: v.string() })) }),
+    v.object({
+      count: v.number(),
+      gates: v.array(v.object({ crd: v.string(), cause: v.string() })),
+      failedOpen: v.optional(v.object({ count: v.number(), cause: v.string() })),
+    }),
   ),
 });
 
@@ -66,8 +79,9 @@ export function formatReport(report: Report): string {
     updateRouting: updateRouting === 'local' ? 'local' : 'newest',
     auto: updateRouting === 'auto' || undefined,
     servers: servers.map(
-      ({ id, hasSidecar, running, healthy, lastResort, acceptsFrontProxy, downSince, forgetAt }) => ({
+      ({ id, hostname, hasSidecar, running, healthy, lastResort, acceptsFrontProxy, downSince, forgetAt }) => ({
         id,
+        hostname,
         hasSidecar,
         running,
         healthy,
@@ -79,7 +93,7 @@ export function formatReport(report: Report): string {
     ),
     uvipVersion,
     settings,
-    stuckGates: stuckGates && { count: stuckGates.count, gates: [...stuckGates.gates] },
+    stuckGates: stuckGates && { ...stuckGates, gates: [...stuckGates.gates] },
   } satisfies v.InferInput<typeof STORED>);
 }
 

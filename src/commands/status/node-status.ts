@@ -41,6 +41,13 @@ export class NodeObserver {
     for (const { id, hostname } of [...sidecars, ...identities]) {
       this.#hostnames.set(id, hostname || (this.#hostnames.get(id) ?? id));
     }
+    // From 1.35 an apiserver that has stopped has no Lease. If it had no sidecar, only the others still know of it.
+    for (const { id, renewTime, report } of sidecars) {
+      if (!this.#isRunning(sidecarLeaseName(id), renewTime, now)) continue;
+      for (const server of parseReport(report)?.servers ?? []) {
+        if (!this.#hostnames.has(server.id)) this.#hostnames.set(server.id, server.hostname || server.id);
+      }
+    }
     const nodes = [...this.#hostnames].map(([id, hostname]) => {
       const identity = identities.find((candidate) => candidate.id === id);
       const record = sidecars.find((candidate) => candidate.id === id);

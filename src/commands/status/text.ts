@@ -29,6 +29,7 @@ export function assessmentText(assessment: Assessment, now = Date.now()): string
     ...next.map((server) => cost(server)),
     resources(assessment, [...down, ...next]),
     sidecars(assessment),
+    apiservers.flatMap(failedOpen),
     [...storage(assessment), ...crds(assessment)],
     verdict(assessment),
   );
@@ -122,6 +123,13 @@ function sidecars({ apiservers, sidecarDifferences }: Assessment): string[] {
       ? [`The older uvip on ${older.join(', ')} doesn't report its version, most settings, or stuck gates.`]
       : []),
   ];
+}
+
+function failedOpen({ hostname, stuckGates }: ServerStatus): string[] {
+  if (!stuckGates?.failedOpen) return [];
+  const { count, cause } = stuckGates.failedOpen;
+  const gates = count === 1 ? '1 write gate has' : `${count} write gates have`;
+  return [`On ${hostname}, ${gates} failed open, and a change of storage version may keep one shut:`, `  ${cause}`];
 }
 
 function storage({ storageVersions: { unknown, disagreeing } }: Assessment): string[] {

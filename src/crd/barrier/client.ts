@@ -1,30 +1,38 @@
 import { hasStatus } from '../../kube/client.ts';
-import type { Server } from '../../routing/view.ts';
-import { sleep } from '../../runtime/wait.ts';
+import { isUsable, type Server } from '../../routing/view.ts';
 import type { Logger } from '../../runtime/log.ts';
+import { poll } from '../../runtime/poll.ts';
+import { sleep } from '../../runtime/wait.ts';
 import type { ServerConfirmation } from '../confirmation.ts';
 import type { Revision } from '../crd.ts';
 import type { GateMetrics } from '../metrics.ts';
-import { poll } from '../../runtime/poll.ts';
 import type { GateCluster } from '../ports.ts';
 import {
   PROTOCOL_PATH,
-  type BarrierResponse,
-  type Operation,
   type BarrierRequest,
+  type BarrierResponse,
+  type Hold,
+  type Operation,
   type Responder,
 } from './protocol.ts';
 
-/** The longest that a server which isn't running can delay a CRD change. */
-const NOT_RUNNING_TIMEOUT_MS = 500;
+/** The longest that a sidecar which is known to be dead can delay a CRD change. */
+const DEAD_TIMEOUT_MS = 500;
+/** A probe can time out on a sidecar that is only busy, so one that has answered this lately isn't taken for dead. */
+const HEARD_MS = 2000;
 /** Added to each timeout, so that an answer given at the deadline can still arrive. */
 const TRAVEL_MS = 1000;
 const SYNC_TIMEOUT_MS = 2000;
 
+const NO_SIDECAR = 'has no sidecar';
+const NO_ANSWER = 'has a sidecar that does not answer';
+const UNFINISHED = 'has not finished with it';
+/** The answers that no amount of waiting would change. */
 const PROBLEMS = new Map<string, string>([
   ['unheld', 'was taking writes when the storage version changed'],
   ['disabled', 'has its write gate off'],
   ['forbidden', 'has a sidecar that may not read CRDs'],
+  ['blocked', 'cannot finish with it'],
 ]);
 
 export interface BarrierClientOptions {
@@ -32,12 +40,14 @@ export interface BarrierClientOptions {
   readonly log: Logger;
   readonly metrics: Pick<GateMetrics, 'barrierTimeouts'>;
   readonly signal: AbortSignal;
-  readonly responder: Pick<Responder, 'answer'>;
+  readonly local: Pick<Responder, 'answer'>;
 }
 
 /** Sends a request to every sidecar, this one too. Nothing here throws: the change goes through whatever they say. */
 export class BarrierClient {
   readonly #options: BarrierClientOptions;
+  /** By server: when its sidecar answered, unless a call has failed since. */
+  readonly #heardAt = new Map<string, number>();
 
   constructor(options: BarrierClientOptions) {
     this.#options = options;
@@ -67,98 +77,114 @@ export class BarrierClient {
       servers.map(async (server): Promise<ServerConfirmation> => {
         const { id } = server;
         const hostname = server.hostname || id;
-        const verdict = await this.#confirmation(server, { crd, revision, waitMs });
+        const verdict = await this.#confirmation(server, { crd, revision }, waitMs);
         if (complete || !server.local || verdict.state === 'behind') return { id, hostname, ...verdict };
         return { id, hostname, state: 'behind', reason: 'is not sure yet which apiservers are running' };
       }),
     );
   }
 
-  async #confirmation(server: Server, request: BarrierRequest): Promise<Omit<ServerConfirmation, 'id' | 'hostname'>> {
-    const { cluster } = this.#options;
-    const behind = (reason: string) => ({ state: 'behind', reason }) as const;
-    if (!server.local && !cluster.sidecarClient(server.id)) {
-      return server.running ? behind('has no sidecar') : { state: 'down' };
-    }
-    const waitMs = server.local || server.running ? (request.waitMs ?? 0) : 0;
-    const timeoutMs = server.running ? waitMs + TRAVEL_MS : NOT_RUNNING_TIMEOUT_MS;
-    let answer = await this.#send(server, 'confirm', { ...request, waitMs }, timeoutMs);
-    if (answer === 'unsupported') {
-      // The first release says `done` for an unhealthy apiserver too, whatever is in flight there.
-      const isHealthy = () => cluster.view().servers.some(({ id, healthy }) => id === server.id && healthy);
-      if (isHealthy()) answer = await this.#send(server, 'settle', { crd: request.crd, waitMs }, timeoutMs);
-      if (!isHealthy()) return server.running ? behind('is not healthy') : { state: 'down' };
-    }
-    if (typeof answer !== 'object') {
-      return server.running ? behind('has a sidecar that does not answer') : { state: 'down' };
-    }
-    const { state, cause } = answer;
-    if (state === 'down') return { state };
-    if (state === 'done') return { state: 'confirmed', reason: cause && `has failed open: ${cause}` };
-    return behind(PROBLEMS.get(state) ?? ['has not finished with it', cause].filter(Boolean).join(': '));
+  /** Waits for nobody. One that is lost is made up for by `settle`, or by the hold's expiry. */
+  release(hold: Hold): void {
+    for (const server of this.#options.cluster.view().servers) void this.#call(server, 'release', hold, 0);
   }
 
-  /** Waits for nobody. A message that is lost is made up for by the next renewal, or by the hold's expiry. */
-  tell(operation: 'hold' | 'release', request: BarrierRequest): void {
-    for (const server of this.#options.cluster.view().servers) {
-      void this.#call(server, operation, { ...request, waitMs: 0 }, 2 * TRAVEL_MS);
+  /** One call to each sidecar, however many changes are under way. The first release takes only one hold in a call. */
+  renew(holds: readonly Hold[]): void {
+    const { cluster, signal } = this.#options;
+    const request = { method: 'POST', path: `${PROTOCOL_PATH}/renew`, body: { holds }, signal } as const;
+    for (const server of cluster.view().servers) {
+      const oneByOne = () => holds.forEach((hold) => void this.#call(server, 'hold', hold, 0));
+      const client = server.local ? undefined : cluster.sidecarClient(server.id);
+      if (server.local) oneByOne();
+      client?.json(request).catch((error: unknown) => hasStatus(error, 404) && oneByOne());
     }
   }
 
   /** Asks one server's sidecar until it confirms. Resolves to what went wrong, if anything. */
-  async #waitFor(
-    { id }: Server,
-    operation: 'hold' | 'settle',
-    request: BarrierRequest,
-    deadline: number,
-  ): Promise<string | undefined> {
+  async #waitFor({ id }: Server, operation: 'hold' | 'settle', request: BarrierRequest, deadline: number) {
     const { cluster, metrics, signal } = this.#options;
-    let answered = false;
+    let problem = NO_ANSWER;
     do {
       const server = cluster.view().servers.find((candidate) => candidate.id === id);
       if (server === undefined) return undefined;
       // No amount of waiting would help, and a chart with many CRDs would wait for each.
-      if (!server.local && !cluster.sidecarClient(id)) return server.running ? 'has no sidecar' : undefined;
+      if (!server.local && !cluster.sidecarClient(id)) return server.running ? NO_SIDECAR : undefined;
 
-      // A server that isn't running is still asked once: it may have restarted since it was last probed.
-      const running: boolean = server.local || server.running || answered;
-      const waitMs = running ? Math.max(0, Math.round(deadline - performance.now())) : 0;
-      const timeoutMs = running ? waitMs + TRAVEL_MS : NOT_RUNNING_TIMEOUT_MS;
-      const state = await this.#call(server, operation, { ...request, waitMs }, timeoutMs);
-      if (state === 'done' || (!running && state !== 'waiting')) return undefined;
-      if (state !== undefined && PROBLEMS.has(state)) return PROBLEMS.get(state);
-      answered = state !== undefined;
-      if (running) await sleep(50, signal);
+      // One that seems dead is still asked once: it may have restarted since it was last probed.
+      const seemedAlive = this.#seemsAlive(server);
+      const waitMs = Math.max(0, Math.round(deadline - performance.now()));
+      const answer = await this.#call(server, operation, request, waitMs);
+      if (typeof answer === 'object') {
+        if (answer.state === 'done') return undefined;
+        const final = PROBLEMS.get(answer.state);
+        problem = withCause(final ?? (operation === 'hold' ? 'still had writes in flight' : UNFINISHED), answer);
+        if (final) return problem;
+      } else if (!seemedAlive) {
+        if (!server.running) return undefined;
+        problem = NO_ANSWER;
+        break;
+      } else if (performance.now() >= deadline + TRAVEL_MS / 2 && this.#isUsable(id)) {
+        // It passes its probes, so it is busy, not silent.
+        problem = 'has not confirmed it in time';
+      }
+      await sleep(50, signal);
     } while (performance.now() < deadline && !signal.aborted);
 
     metrics.barrierTimeouts.inc({ phase: operation });
-    if (!answered) return 'has a sidecar that does not answer';
-    return operation === 'hold' ? 'still had writes in flight' : 'has not finished with it';
+    return problem;
+  }
+
+  async #confirmation(server: Server, request: BarrierRequest, waitMs: number) {
+    const { cluster } = this.#options;
+    const behindIfRunning = (reason: string) =>
+      server.running ? ({ state: 'behind', reason } as const) : ({ state: 'down' } as const);
+    if (!server.local && !cluster.sidecarClient(server.id)) return behindIfRunning(NO_SIDECAR);
+    let answer = await this.#call(server, 'confirm', request, waitMs);
+    if (answer === 'unsupported') {
+      // The first release says `done` for an unhealthy apiserver too, whatever is in flight there.
+      const isHealthy = () => cluster.view().servers.some(({ id, healthy }) => id === server.id && healthy);
+      if (isHealthy()) answer = await this.#call(server, 'settle', { crd: request.crd }, waitMs);
+      if (!isHealthy()) return behindIfRunning('is not healthy');
+    }
+    if (typeof answer !== 'object') return behindIfRunning(NO_ANSWER);
+    const { state, cause } = answer;
+    if (state === 'down') return { state };
+    if (state === 'done') return { state: 'confirmed', reason: cause && `has failed open: ${cause}` } as const;
+    return { state: 'behind', reason: withCause(PROBLEMS.get(state) ?? UNFINISHED, answer) } as const;
+  }
+
+  #isUsable(id: string): boolean {
+    return this.#options.cluster.view().servers.some((server) => server.id === id && isUsable(server));
+  }
+
+  #seemsAlive(server: Server): boolean {
+    const heardAt = this.#heardAt.get(server.id) ?? -Infinity;
+    return server.local || isUsable(server) || performance.now() - heardAt < HEARD_MS;
   }
 
   /** Undefined if there is no answer. */
-  async #call(server: Server, operation: Operation, request: BarrierRequest, timeoutMs: number) {
-    const answer = await this.#send(server, operation, request, timeoutMs);
-    return typeof answer === 'object' ? answer.state : undefined;
-  }
-
-  async #send(server: Server, operation: Operation, request: BarrierRequest, timeoutMs: number) {
-    const { cluster, log, signal, responder } = this.#options;
-    const call = {
-      method: 'POST',
-      path: `${PROTOCOL_PATH}/${operation}`,
-      body: request,
-      timeoutMs,
-      signal,
-    } as const;
+  async #call(server: Server, operation: Operation, request: BarrierRequest, waitMs: number) {
+    const { cluster, log, signal, local } = this.#options;
+    const alive = this.#seemsAlive(server);
+    const body = { ...request, waitMs: alive ? waitMs : 0 };
+    const timeoutMs = alive ? Math.max(waitMs, TRAVEL_MS) + TRAVEL_MS : DEAD_TIMEOUT_MS;
+    const call = { method: 'POST', path: `${PROTOCOL_PATH}/${operation}`, body, timeoutMs, signal } as const;
     try {
-      const answer = server.local
-        ? responder.answer(operation, request)
-        : cluster.sidecarClient(server.id)?.json<BarrierResponse>(call);
-      return await answer;
+      const answer = await (server.local
+        ? local.answer(operation, body)
+        : cluster.sidecarClient(server.id)?.json<BarrierResponse>(call));
+      if (answer) this.#heardAt.set(server.id, performance.now());
+      return answer;
     } catch (error) {
       log.debug({ crd: request.crd, peer: server.hostname, err: error }, 'a sidecar did not answer');
-      return hasStatus(error, 404) ? 'unsupported' : undefined;
+      if (hasStatus(error, 404)) return 'unsupported';
+      this.#heardAt.delete(server.id);
+      return undefined;
     }
   }
+}
+
+function withCause(phrase: string, { cause }: BarrierResponse): string {
+  return cause ? `${phrase}: ${cause}` : phrase;
 }

@@ -1,25 +1,23 @@
-import { randomUUID } from 'node:crypto';
 import type { V1CustomResourceDefinition } from '@kubernetes/client-node';
-import { withHeader, withoutHeaders } from '../../http/headers.ts';
 import type { Reply } from '../../http/reply.ts';
-import { queryValues } from '../../kube/request-info.ts';
 import { warningValue } from '../../kube/status.ts';
 import type { Logger } from '../../runtime/log.ts';
 import { hasReached, isGatedName, projectCrd, type Crd } from '../crd.ts';
-import { nameInReply } from './created-name.ts';
 import { LINGER_MS, mayStillLand, type GateTable } from '../gate/table.ts';
 import type { CrdRequest } from '../ports.ts';
-import type { HoldList } from './protocol.ts';
 import type { BarrierClient } from './client.ts';
+import { nameInReply } from './created-name.ts';
+import { dryRun, isDryRun } from './dry-run.ts';
+import type { OwnHolds } from './own-holds.ts';
 
-const RENEW_MS = 1000;
-/** The apiserver gives a write 34 s. One that takes longer is stuck, and must not keep every gate closed. */
+/** The apiserver gives a write 34 s. */
 const LONGEST_WRITE_MS = 40_000;
 const WATCH_LAG_MS = 1000;
 
 export interface BarrierOptions {
   readonly gates: GateTable;
   readonly barrierClient: BarrierClient;
+  readonly ownHolds: OwnHolds;
   readonly log: Logger;
   readonly timeoutMs: number;
   readonly signal: AbortSignal;
@@ -30,31 +28,25 @@ interface Sent {
   readonly reply: Reply;
   readonly problems?: readonly string[];
   readonly waitedMs?: number;
+  readonly holdId?: string | undefined;
+  /** The CRD's generation before it. */
+  readonly sinceGeneration?: number;
 }
 
 /** Makes a CRD change through this sidecar take effect on all apiservers at once, as far as clients can tell. */
 export class Barrier {
   readonly #options: BarrierOptions;
-  readonly #holds = new Set<HoldList['holds'][number]>();
 
   constructor(options: BarrierOptions) {
     this.#options = options;
   }
 
-  holds(): HoldList {
-    return { holds: [...this.#holds] };
-  }
-
   async change(change: CrdRequest): Promise<Reply> {
     const { verb, name } = change.info;
-    if (!changesSpec(change)) return change.send();
+    if (!changesCrd(change)) return change.send();
     if (verb === 'create') return this.#create(change);
     if (!isGatedName(name)) return change.send();
-
-    const sinceGeneration = this.#options.gates.get(name)?.crd?.generation;
-    const sent = await this.#update(name, change);
-    // A 201 is a server-side apply that created the CRD. Any generation that we knew was a deleted CRD's.
-    return this.#settle(name, sent, sent.reply.status === 201 ? undefined : sinceGeneration);
+    return verb === 'delete' ? this.#delete(name, change) : this.#settle(name, await this.#update(name, change));
   }
 
   async #create(change: CrdRequest): Promise<Reply> {
@@ -62,7 +54,7 @@ export class Barrier {
     if (reply.status >= 300) return reply;
     const name = nameInReply(reply) ?? (await this.#nameFromDryRun(change));
     if (name === undefined) return this.#conclude('', reply, ['uvip could not tell which CRD was created']);
-    return isGatedName(name) ? this.#settle(name, { reply }, undefined) : reply;
+    return isGatedName(name) ? this.#settle(name, { reply }) : reply;
   }
 
   /** For a create whose reply uvip can't read. Repeated as a dry run, it gets a 409 in JSON that names the CRD. */
@@ -76,23 +68,38 @@ export class Barrier {
     }
   }
 
+  /**
+   * The apiserver removes a CRD's objects without waiting for the creates in flight. One that lands later stays in etcd
+   * where nothing can see it, so this waits for as long as a write can take.
+   */
+  async #delete(name: string, change: CrdRequest): Promise<Reply> {
+    const preview = await dryRun(change);
+    const drainMs = Math.max(this.#options.timeoutMs, LONGEST_WRITE_MS);
+    const sending = preview.status < 300 ? this.#sendHeld(name, change, drainMs) : sendUnforeseen(change, preview);
+    const { reply, problems = [] } = await sending;
+    return reply.status >= 300 ? reply : this.#conclude(name, reply, problems);
+  }
+
   async #update(name: string, change: CrdRequest): Promise<Sent> {
     const { gates, timeoutMs, signal } = this.#options;
     const deadline = performance.now() + timeoutMs;
     for (;;) {
       const started = performance.now();
+      const known = gates.get(name)?.crd;
       const preview = await dryRun(change);
-      // The dry run was throttled. The real request might not be, and would land with no hold, so the caller retries.
-      if (preview.status === 429) return { reply: preview };
-      // The change will be refused, or will create the CRD. So a caller who may not make it never closes a gate.
-      if (preview.status !== 200) return { reply: await change.send() };
+      if (preview.status >= 300) return sendUnforeseen(change, preview);
       const result = projectCrd(JSON.parse(preview.body.toString()) as V1CustomResourceDefinition);
-      if (await this.#mayChangeStorage(result)) return this.#sendHeld(name, change);
-      if (!gates.wasHeldSince(name, started)) return this.#sendUnheld(name, change);
-
-      // Another change is switching the storage version, and on top of it this one may switch it back.
-      const free = await gates.until(name, (gate) => !gate.held, deadline - performance.now(), signal);
-      if (!free || performance.now() >= deadline) return this.#sendHeld(name, change);
+      const sinceGeneration = known?.uid === result.uid ? known.generation : result.generation - 1;
+      // A server-side apply that would create the CRD becomes an update if someone else creates it first.
+      let hold = preview.status === 201 || (await this.#mayChangeStorage(result));
+      if (!hold && gates.wasHeldSince(name, started)) {
+        // Another change is switching the storage version, and on top of it this one may switch it back.
+        const free = await gates.until(name, ({ holds }) => !holds.any, deadline - performance.now(), signal);
+        if (free && performance.now() < deadline) continue;
+        hold = true;
+      }
+      const sent = await (hold ? this.#sendHeld(name, change, timeoutMs) : this.#sendUnheld(name, change));
+      return { ...sent, sinceGeneration };
     }
   }
 
@@ -120,45 +127,37 @@ export class Barrier {
     }
   }
 
-  async #sendHeld(name: string, change: CrdRequest): Promise<Sent> {
-    const { barrierClient, timeoutMs } = this.#options;
-    const hold = { crd: name, id: randomUUID() };
+  async #sendHeld(name: string, change: CrdRequest, drainMs: number): Promise<Sent> {
+    const { barrierClient, ownHolds } = this.#options;
     const started = performance.now();
-    const renewal = setInterval(() => {
-      if (performance.now() - started > timeoutMs + LONGEST_WRITE_MS) release();
-      else barrierClient.tell('hold', hold);
-    }, RENEW_MS).unref();
-    const release = () => {
-      clearInterval(renewal);
-      if (this.#holds.delete(hold)) barrierClient.tell('release', hold);
-    };
-    this.#holds.add(hold);
-
+    const hold = ownHolds.create(name, drainMs + LONGEST_WRITE_MS);
+    const release = () => ownHolds.release(hold);
     let uncertain = true;
     try {
-      const problems = await barrierClient.ask('hold', hold, timeoutMs);
+      const problems = await barrierClient.ask('hold', hold, drainMs);
       const waitedMs = performance.now() - started;
       const reply = await change.send();
       uncertain = mayStillLand(reply);
-      return { reply, problems, waitedMs };
+      return { reply, problems, waitedMs, holdId: hold.id };
     } finally {
       if (uncertain) setTimeout(release, LINGER_MS).unref();
       else release();
     }
   }
 
-  async #settle(name: string, sent: Sent, sinceGeneration: number | undefined): Promise<Reply> {
+  async #settle(name: string, sent: Sent): Promise<Reply> {
     const { barrierClient, timeoutMs } = this.#options;
-    const { reply, problems = [], waitedMs = 0 } = sent;
+    const { reply, problems = [], waitedMs = 0, holdId, sinceGeneration } = sent;
     if (reply.status >= 300) return reply;
     // Both phases share the time, but one slow sidecar must not leave the others with none.
     const remainingMs = Math.max(timeoutMs - waitedMs, timeoutMs / 4);
-    const late = await barrierClient.ask('settle', { crd: name, sinceGeneration }, remainingMs);
-    return this.#conclude(name, reply, [...new Set([...problems, ...late])]);
+    const late = await barrierClient.ask('settle', { crd: name, id: holdId, sinceGeneration }, remainingMs);
+    return this.#conclude(name, reply, [...problems, ...late]);
   }
 
-  #conclude(name: string, reply: Reply, problems: readonly string[]): Reply {
+  #conclude(name: string, reply: Reply, found: readonly string[]): Reply {
     const { gates, log } = this.#options;
+    const problems = [...new Set(found)];
     gates.metrics.barriers.inc({ result: problems.length === 0 ? 'complete' : 'incomplete' });
     if (problems.length === 0) return reply;
     log.warn({ crd: name, problems }, 'a CRD change was not confirmed by every apiserver');
@@ -166,21 +165,20 @@ export class Barrier {
   }
 }
 
-export function changesSpec({ info }: CrdRequest): boolean {
-  return info.subresource === '' && queryValues(info.query, 'dryRun').length === 0;
+/** For a change whose dry run failed. It takes no hold, so a caller who may not make it never closes a gate. */
+async function sendUnforeseen(change: CrdRequest, preview: Reply): Promise<Sent> {
+  // The real request might well succeed, so it is better that the caller tries again.
+  if (preview.status === 429 || preview.status >= 500) return { reply: preview };
+  return { reply: await change.send(), problems: ['writes were not paused for it, because its dry run had failed'] };
+}
+
+/** A dry run changes nothing, and a status can't change what is stored or served. */
+export function changesCrd(change: CrdRequest): boolean {
+  return change.info.subresource === '' && !isDryRun(change);
 }
 
 /** Adds the warning that withdraws the barrier's promises. */
 export function unconfirmed(reply: Reply, problems: readonly string[]): Reply {
   const text = `uvip: the CRD change was applied, but not every apiserver has confirmed it: ${problems.join('; ')}`;
   return { ...reply, headers: [...reply.headers, 'warning', warningValue(text)] };
-}
-
-/** The caller's own request, under the caller's identity, with an answer that uvip can read. */
-function dryRun({ target, headers, send }: CrdRequest): Promise<Reply> {
-  return send({
-    target: `${target}${target.includes('?') ? '&' : '?'}dryRun=All`,
-    headers: withHeader(withoutHeaders(headers, 'accept-encoding'), 'accept', 'application/json'),
-    harmless: true,
-  });
 }

@@ -1,148 +1,247 @@
-import { hasReached, type Crd, type Revision } from '../crd.ts';
+import { hasReached, type Crd, type Observed, type Revision } from '../crd.ts';
+import { Holds, type CatchUp } from './holds.ts';
 
-/** One pass of fence and publication, for the CRD as it was when the pass began. */
+/** One pass of fence, check and publication, for the CRD as it was when the fence began. */
 export interface Round {
-  readonly crd: Crd;
+  /** Undefined for a CRD that has been deleted. */
+  readonly crd: Crd | undefined;
   /** How many times the gate had closed. If it closes again, this round's fence came too early to count. */
   readonly closeCount: number;
-  /** The storage version may differ from the last round's. */
-  readonly switches: boolean;
 }
+
+/** What a gate needs done next, apart from the fence, which all gates share. */
+export type Step = 'expire' | 'catch-up' | 'check' | 'publish';
+
+/** A round is late: `slow` for no known reason, or `blocked` because fences or publications keep being refused. */
+export type Overdue = 'slow' | 'blocked';
 
 /**
  * The write gate of one CRD name on one sidecar: close, drain, fence, publish, open. It does no I/O and reads no
- * clock. Its owner reports what happens, asks for a round, does the fence and the publication, and finishes the round.
+ * clock. It is told what has happened, and says what it needs next.
  */
 export class Gate<Write = unknown> {
   /** As the watch last showed it. */
   crd: Crd | undefined;
-  /** The last state that the local apiserver is known to have taken in, after all older writes had ended. */
+  /** The last state that the local apiserver has taken in and published, after all older writes had ended. */
   settled: Crd | undefined;
-  /** The last generation seen to change the storage version while no barrier held this gate. */
+  /** The latest round since the gate closed whose fence has passed. */
+  fenced: Round | undefined;
+  /** The last generation whose new storage version may have been written in before it was published. */
   unheldGeneration = 0;
   /** Admitted writes that the apiserver hasn't answered. */
   readonly inFlight = new Set<Write>();
   /** Until this time, a write that timed out or lost its connection may still reach etcd. */
-  quietAt: number;
+  quietAt = -Infinity;
+  readonly holds = new Holds();
+  /** Why its last step failed. `refused`: it was a fence or a publication, which an admission policy can block. */
+  failure: { readonly cause: string; readonly refused: boolean } | undefined;
+  overdue: Overdue | undefined;
+  closeCount = 0;
 
-  readonly #holds = new Set<string>();
+  /** The same as `quietAt`, for the writes of the previous process. */
+  readonly #startQuietAt: number;
   #closed = true;
-  #closeCount = 0;
   #mustDrain = false;
   #failedOpen = false;
-  #round: Round | undefined;
+  /** The apiserver may still take creates for the CRD that had this name. */
+  #deleted = false;
+  /** Discovery has shown the present storage version. */
+  #checked = false;
+  #sawSwitch = false;
+  /**
+   * Set while the apiserver is known to use the CRD's storage version, which is when the gate may fail open.
+   * `unpublished`: its entry may still show another one.
+   */
+  #storage: 'unchanged' | 'unpublished' | undefined;
 
-  constructor(quietAt: number) {
-    this.quietAt = quietAt;
+  constructor(startQuietAt: number) {
+    this.#startQuietAt = startQuietAt;
   }
 
   get open(): boolean {
-    return this.#holds.size === 0 && (!this.#closed || this.unfenced);
+    return !this.holds.any && (!this.#closed || this.#failedOpen);
   }
 
-  get held(): boolean {
-    return this.#holds.size > 0;
-  }
-
-  /** It has failed open: writes pass without a new round, because the CRD hasn't changed since the last one. */
+  /** Writes pass although its round hasn't finished. */
   get unfenced(): boolean {
-    return this.#failedOpen && this.#upToDate;
+    return this.#failedOpen;
+  }
+
+  /** There is no such CRD, and none is on its way in or out. */
+  get vacant(): boolean {
+    return this.crd === undefined && !this.holds.any && !this.#deleted;
   }
 
   /** Somebody is waiting for the admitted writes to end. */
   get draining(): boolean {
-    return this.held || (this.#mustDrain && this.crd !== undefined);
+    return this.holds.any || this.#mustDrain;
   }
 
   /** Nothing is left to fence or publish. */
   get finished(): boolean {
-    return !this.#closed && this.#upToDate;
+    return !this.#closed && sameState(this.settled, this.crd);
   }
 
-  get #upToDate(): boolean {
-    return sameState(this.settled, this.crd);
+  /** Nothing but its round keeps it closed. */
+  get awaitsRound(): boolean {
+    return this.#closed && !this.#failedOpen && this.#canFence;
+  }
+
+  get wantsFence(): boolean {
+    return this.#canFence && !this.finished && !sameState(this.fenced?.crd, this.crd);
+  }
+
+  /** `storedVersions` can be cut down by hand, so it counts only if no switch has been seen. */
+  get neverSwitched(): boolean {
+    return this.crd?.storedInOneVersion === true && !this.#sawSwitch;
+  }
+
+  /** It is overdue, and could fail open if the CRD's history showed which version the apiserver uses. */
+  get wantsHistory(): boolean {
+    if (this.crd === undefined || this.#storage !== undefined) return false;
+    return this.overdue === 'blocked' || (this.overdue === 'slow' && this.neverSwitched);
+  }
+
+  get wantsCheck(): boolean {
+    return this.fenced !== undefined && !this.#checked;
+  }
+
+  get #canFence(): boolean {
+    return this.crd ? this.crd.stage !== 'pending' && !this.#mustDrain : this.#deleted;
+  }
+
+  nextStep(now: number): Step | undefined {
+    if (now >= this.holds.expiresAt) return 'expire';
+    if (now >= this.holds.readAt) return 'catch-up';
+    if (this.wantsCheck || this.wantsHistory) return 'check';
+    return this.fenced && (this.#closed || !sameState(this.fenced.crd, this.settled)) ? 'publish' : undefined;
   }
 
   /** `undefined` means that there is no such CRD. */
   observe(crd: Crd | undefined): void {
     const before = this.crd;
+    const held = this.holds.any;
     this.crd = crd;
-    if (crd === undefined || before?.uid !== crd.uid) {
-      this.settled = undefined;
-      this.unheldGeneration = 0;
-      // A first generation has no older version to write in, but writes to a deleted CRD of this name may still run.
-      this.#mustDrain ||= before !== undefined || (crd?.generation ?? 0) > 1;
-      this.close();
-      return;
-    }
+    this.holds.compare(crd);
+    if (crd === undefined || before?.uid !== crd.uid) return this.#replace(before, held);
     const switched = before.storage !== crd.storage;
     // A relist can skip generations, and v1 → v2 → v1 looks like no change.
     const skipped = crd.generation !== before.generation && crd.generation !== before.generation + 1;
-    if (switched && !this.held) this.unheldGeneration = crd.generation;
-    if (switched || skipped) this.#mustDrain = true;
-    if (switched || skipped || before.stage !== crd.stage) this.close();
+    if (switched && !held) this.unheldGeneration = crd.generation;
+    this.#sawSwitch ||= switched;
+    this.#mustDrain ||= switched || skipped;
+    if (switched || skipped || before.stage !== crd.stage) this.#doubt();
+    // Once the apiserver knows of the deletion, it refuses the creates that would leave orphans.
+    else if (before.terminating !== crd.terminating) this.close();
+  }
+
+  #replace(before: Crd | undefined, held: boolean): void {
+    if (before === undefined && this.crd === undefined) return;
+    this.#deleted = this.crd === undefined;
+    this.settled = undefined;
+    this.#sawSwitch = false;
+    // Writes that passed while the name was vacant may have met any earlier generation, or a namesake.
+    const generation = this.crd?.generation ?? 0;
+    const written = this.inFlight.size > 0 || this.quietAt > -Infinity;
+    this.unheldGeneration = before === undefined && written && !held && generation > 1 ? generation : 0;
+    this.#mustDrain = written || before !== undefined || generation > 1;
+    this.#doubt();
+  }
+
+  #doubt(): void {
+    this.#storage = undefined;
+    this.#checked = false;
+    this.close();
   }
 
   /** Only a round that begins after this opens it again. */
   close(): void {
     this.#closed = true;
     this.#failedOpen = false;
-    this.#closeCount++;
+    this.fenced = this.overdue = undefined;
+    this.closeCount++;
   }
 
-  hold(id: string): void {
-    this.#holds.add(id);
-  }
-
-  release(id: string): void {
-    this.#holds.delete(id);
+  /** `crd` is what etcd had after `catchUp` began. */
+  noteRead(catchUp: CatchUp, crd: Observed | undefined, now: number): void {
+    catchUp.read = { crd, at: now };
+    // The watch may have shown neither its creation nor its deletion yet.
+    if (crd === undefined && this.crd === undefined && catchUp === this.holds.catchUp) {
+      this.#deleted = true;
+      this.close();
+    }
+    this.holds.compare(this.crd);
   }
 
   drained(now: number): boolean {
-    return this.inFlight.size === 0 && now >= this.quietAt;
+    return this.inFlight.size === 0 && now >= this.drainedAt;
   }
 
-  wantsRound(now: number): boolean {
-    if (this.crd === undefined || this.crd.stage === 'pending' || this.finished) return false;
-    if (this.#round && this.isValid(this.#round) && sameState(this.#round.crd, this.crd)) return false;
-    return !this.#mustDrain || this.drained(now);
+  /** Once nothing is in flight. */
+  get drainedAt(): number {
+    return Math.max(this.quietAt, this.#startQuietAt);
+  }
+
+  noteTime(now: number): void {
+    if (this.drained(now)) this.#mustDrain = false;
   }
 
   /** The fence must start after this. */
-  beginRound(now: number): Round | undefined {
-    if (this.crd === undefined || !this.wantsRound(now)) return undefined;
-    this.#round = { crd: this.crd, closeCount: this.#closeCount, switches: this.#closed && !this.#upToDate };
-    return this.#round;
+  beginRound(): Round {
+    return { crd: this.crd, closeCount: this.closeCount };
   }
 
   /** A change that leaves the gate open doesn't void a round, so that a stream of them can't starve it. */
   isValid(round: Round): boolean {
-    return round.closeCount === this.#closeCount;
+    return round.closeCount === this.closeCount;
   }
 
-  abandonRound(round: Round): void {
-    if (this.#round === round) this.#round = undefined;
+  passFence(round: Round): void {
+    if (!this.isValid(round)) return;
+    this.#deleted = false;
+    this.fenced = round.crd && round;
+  }
+
+  passCheck(round: Round): void {
+    if (!this.isValid(round)) return;
+    this.#checked = true;
+    this.trustStorage(round);
+  }
+
+  /** The apiserver uses the storage version of this round's CRD. */
+  trustStorage(round: Round): void {
+    if (this.isValid(round)) this.#storage ??= this.neverSwitched ? 'unchanged' : 'unpublished';
   }
 
   finishRound(round: Round): void {
-    this.abandonRound(round);
     if (!this.isValid(round)) return;
-    this.settled = round.crd;
-    this.#closed = false;
-    this.#failedOpen = false;
-    this.#mustDrain = false;
+    this.#settle(round.crd);
+    this.#closed = this.#failedOpen = false;
   }
 
   /** An earlier process finished a round for `crd`, so it left no write of an older version running. */
   inherit(crd: Crd): void {
-    if (this.settled !== undefined || !sameState(crd, this.crd)) return;
-    this.settled = crd;
-    this.#mustDrain = false;
+    if (this.settled === undefined && sameState(crd, this.crd)) this.#settle(crd);
   }
 
-  /** Gives up waiting for the round, if the CRD hasn't changed since the last one. */
+  #settle(crd: Crd | undefined): void {
+    this.settled = crd;
+    this.#storage = 'unchanged';
+    this.#checked = true;
+    this.#mustDrain = this.#sawSwitch = false;
+  }
+
+  /** Gives up waiting for an overdue round, where no write can land in a wrong version. */
   failOpen(): void {
-    if (this.#closed && !this.#mustDrain && this.#upToDate) this.#failedOpen = true;
+    if (this.overdue === undefined || !this.awaitsRound) return;
+    if (this.crd === undefined) {
+      this.#deleted = false;
+    } else if (this.#storage === 'unchanged') {
+      this.#failedOpen = true;
+    } else if (this.#storage === 'unpublished' && this.overdue === 'blocked') {
+      this.#failedOpen = true;
+      this.unheldGeneration = this.crd.generation;
+    }
   }
 
   /** Whether every later request to the local apiserver sees `target`, or never will because its names are taken. */
@@ -152,8 +251,14 @@ export class Gate<Write = unknown> {
       this.crd?.stage === 'rejected' || (hasReached(this.settled, target) && this.settled?.stage === 'established')
     );
   }
+
+  /** Whether no write can be stored in a version from before `target`, published or not. */
+  storesAsOf(target: Revision): boolean {
+    return hasReached(this.crd, target) && this.#storage !== undefined;
+  }
 }
 
 function sameState(a: Crd | undefined, b: Crd | undefined): boolean {
-  return a !== undefined && a.uid === b?.uid && a.generation === b.generation && a.stage === b.stage;
+  if (a === undefined || a.uid !== b?.uid) return false;
+  return a.generation === b.generation && a.stage === b.stage && a.terminating === b.terminating;
 }

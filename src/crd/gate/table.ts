@@ -14,6 +14,8 @@ import { WaitQueue, type Waiter } from './wait-queue.ts';
 export const LINGER_MS = 3000;
 /** How long a drain waits for a client to finish sending its body. */
 export const STALL_MS = 5000;
+/** Shorter than a write waits, so that the first writes after a restart aren't refused. */
+export const FAIL_OPEN_AFTER_MS = 5000;
 
 /** An admitted request. */
 interface InFlightWrite {
@@ -27,6 +29,8 @@ interface GateEntry {
   readonly watchers: Set<() => void>;
   closedAt: number | undefined;
   drainingSince: number | undefined;
+  /** Since when nothing but its round has kept it closed, and which closing that is. */
+  awaiting: { readonly since: number; readonly closeCount: number } | undefined;
   lastHeldAt: number;
   timer: NodeJS.Timeout | undefined;
 }
@@ -36,8 +40,6 @@ export interface GateTableOptions {
   readonly registry: Registry;
   readonly writeTimeoutMs: number;
   readonly capacity: Capacity;
-  /** Called whenever a gate may have changed, but not for writes that pass an open gate. */
-  readonly onChange: (name: string, gate: Gate) => void;
 }
 
 /** Every gate of this sidecar, and the writes at them. */
@@ -48,6 +50,10 @@ export class GateTable {
   readonly #options: GateTableOptions;
   readonly #entries = new Map<string, GateEntry>();
   readonly #watched = new Set<string>();
+  #listener: (name: string) => void = () => {};
+  #synced = false;
+  #blocked = false;
+  #quietLogUntil = 0;
   /** If the previous process was killed, writes that it admitted may still be running. */
   readonly #quietAt = performance.now() + LINGER_MS;
 
@@ -59,8 +65,39 @@ export class GateTable {
     this.waitQueue = new WaitQueue({ log, metrics: this.metrics, timeoutMs, capacity, onEmpty });
   }
 
+  /** `listener` is called whenever a gate may have changed, but not for writes that pass an open gate. */
+  onChange(listener: (name: string) => void): void {
+    this.#listener = listener;
+  }
+
+  /** Whether the local apiserver can be used, and its CRDs have been listed since it started. */
+  get synced(): boolean {
+    return this.#synced;
+  }
+
+  setSynced(synced: boolean): void {
+    if (synced === this.#synced) return;
+    this.#synced = synced;
+    for (const entry of this.#entries.values()) this.#review(entry);
+  }
+
+  /** Fences or publications have been failing for so long that waiting for the next is no use. */
+  setBlocked(blocked: boolean): void {
+    if (blocked === this.#blocked) return;
+    this.#blocked = blocked;
+    if (blocked) for (const entry of this.#entries.values()) if (!entry.gate.finished) this.#review(entry);
+  }
+
+  isBlocked({ failure }: Gate): boolean {
+    return this.#blocked && failure?.refused === true;
+  }
+
   get(name: string): Gate | undefined {
     return this.#entries.get(name)?.gate;
+  }
+
+  all(): IteratorObject<{ readonly name: string; readonly gate: Gate }, undefined> {
+    return this.#entries.values();
   }
 
   /** The gates that have a CRD. */
@@ -73,7 +110,7 @@ export class GateTable {
   /** The one way to change a gate, so that whatever follows from the change happens. */
   update(name: string, change: (gate: Gate) => void): void {
     const entry = this.#entry(name);
-    if (entry.gate.held) entry.lastHeldAt = performance.now();
+    if (entry.gate.holds.any) entry.lastHeldAt = performance.now();
     change(entry.gate);
     this.#review(entry);
   }
@@ -84,10 +121,22 @@ export class GateTable {
     return entry?.gate.open ? this.#enter(entry, write) : undefined;
   }
 
-  /** Admits writes to a name that no CRD has. They still count, since one may appear before the apiserver looks. */
-  passUnknown(name: string, waiters: readonly Waiter[]): void {
-    if (this.get(name)?.crd) return;
+  /** For a name that no CRD has. The write still counts, since one may appear before the apiserver looks. */
+  passVacant(name: string, write: Write): Admission | undefined {
+    return (this.get(name)?.vacant ?? true) ? this.#enter(this.#entry(name), write) : undefined;
+  }
+
+  /** The same for writes that have been waiting. */
+  admitVacant(name: string, waiters: readonly Waiter[]): void {
+    if (this.get(name)?.vacant === false) return;
     for (const waiter of waiters) this.waitQueue.admit(waiter, (write) => this.#enter(this.#entry(name), write));
+  }
+
+  /** Rejects with a Refusal. */
+  wait(name: string, write: Write): Promise<Admission> {
+    const admission = this.waitQueue.wait(name, write, this.get(name)?.crd !== undefined);
+    this.#listener(name);
+    return admission;
   }
 
   /** Makes drains wait for something that isn't a write to the CRD's objects. */
@@ -97,7 +146,7 @@ export class GateTable {
 
   wasHeldSince(name: string, time: number): boolean {
     const entry = this.#entries.get(name);
-    return entry !== undefined && (entry.gate.held || entry.lastHeldAt >= time);
+    return entry !== undefined && (entry.gate.holds.any || entry.lastHeldAt >= time);
   }
 
   /** The names that a write or a CRD change is waiting for. */
@@ -150,6 +199,7 @@ export class GateTable {
         watchers: new Set(),
         closedAt: undefined,
         drainingSince: undefined,
+        awaiting: undefined,
         lastHeldAt: -Infinity,
         timer: undefined,
       };
@@ -162,6 +212,7 @@ export class GateTable {
     const { gate } = entry;
     const admission: InFlightWrite & Admission = {
       write: admitted,
+      terminating: gate.crd?.terminating,
       release: (outcome) => {
         if (!gate.inFlight.delete(admission)) return;
         const { write } = admission;
@@ -177,19 +228,44 @@ export class GateTable {
     return admission;
   }
 
-  /** Does what follows from the gate's state: admits waiting writes, wakes `until`, and drops an unused entry. */
+  /** Does what follows from the gate's state and the time: admits waiting writes, wakes `until`, drops an unused entry. */
   #review(entry: GateEntry): void {
     const { name, gate } = entry;
     const now = performance.now();
+    gate.noteTime(now);
+    this.#failOpenIfOverdue(entry, now);
     this.#noteOpenOrClosed(entry, now);
     if (gate.open) {
       for (const waiter of this.waitQueue.waiting(name))
         this.waitQueue.admit(waiter, (write) => this.#enter(entry, write));
     }
-    this.#watchDrain(entry, now);
+    this.#interruptStalled(entry, now);
     for (const check of entry.watchers) check();
-    if (!gate.crd && !gate.held && gate.inFlight.size === 0 && entry.watchers.size === 0) this.#entries.delete(name);
-    this.#options.onChange(name, gate);
+    clearTimeout(entry.timer);
+    entry.timer = undefined;
+    const unused = gate.vacant && gate.inFlight.size === 0 && now >= gate.quietAt && entry.watchers.size === 0;
+    if (unused) this.#entries.delete(name);
+    else this.#setTimer(entry, now);
+    this.#listener(name);
+  }
+
+  /** A dead webhook can block the round, while its own recovery needs custom resources written. */
+  #failOpenIfOverdue(entry: GateEntry, now: number): void {
+    const { gate } = entry;
+    const { closeCount, crd } = gate;
+    if (!this.#synced || !gate.awaitsRound) {
+      entry.awaiting = gate.overdue = undefined;
+      return;
+    }
+    if (entry.awaiting?.closeCount !== closeCount) entry.awaiting = { since: now, closeCount };
+    // With no fence, only time can let the apiserver learn of a deletion.
+    const hopeless = this.isBlocked(gate) && crd?.terminating === false;
+    const overdue = hopeless || now - entry.awaiting.since >= FAIL_OPEN_AFTER_MS;
+    gate.overdue = overdue ? (this.#blocked ? 'blocked' : 'slow') : undefined;
+    gate.failOpen();
+    if (!gate.unfenced || now < this.#quietLogUntil) return;
+    this.#quietLogUntil = now + FAIL_OPEN_AFTER_MS;
+    this.#options.log.warn({ crd: entry.name, cause: gate.failure?.cause }, 'opening write gates without a fence');
   }
 
   #noteOpenOrClosed(entry: GateEntry, now: number): void {
@@ -210,29 +286,27 @@ export class GateTable {
     }
   }
 
-  /** Sets a timer for what ends a drain without any event: `quietAt` passing, or stalled writes being interrupted. */
-  #watchDrain(entry: GateEntry, now: number): void {
-    const { gate } = entry;
-    clearTimeout(entry.timer);
-    entry.timer = undefined;
-    if (!gate.draining || gate.drained(now)) {
-      entry.drainingSince = undefined;
-      return;
-    }
-    entry.drainingSince ??= now;
-    const next = gate.inFlight.size === 0 ? gate.quietAt : entry.drainingSince + STALL_MS;
-    const due = () => {
-      if (gate.inFlight.size > 0 && performance.now() >= next) {
-        entry.drainingSince = undefined;
-        this.#options.log.warn(
-          { crd: entry.name, writes: gate.inFlight.size },
-          'slow writes are keeping a gate closed',
-        );
-        for (const { write } of gate.inFlight) write?.interrupt();
-      }
-      this.update(entry.name, () => {});
-    };
-    entry.timer = setTimeout(due, Math.max(1, next - now)).unref();
+  #interruptStalled(entry: GateEntry, now: number): void {
+    const { name, gate } = entry;
+    entry.drainingSince = gate.draining && gate.inFlight.size > 0 ? (entry.drainingSince ?? now) : undefined;
+    if (now - (entry.drainingSince ?? now) < STALL_MS) return;
+    entry.drainingSince = now;
+    this.#options.log.warn({ crd: name, writes: gate.inFlight.size }, 'slow writes are keeping a gate closed');
+    for (const { write } of gate.inFlight) write?.interrupt();
+  }
+
+  /** For the next thing that time alone changes. */
+  #setTimer(entry: GateEntry, now: number): void {
+    const { name, gate, drainingSince = Infinity, awaiting } = entry;
+    const times = [
+      gate.open ? Infinity : gate.drainedAt,
+      drainingSince + STALL_MS,
+      (awaiting?.since ?? Infinity) + FAIL_OPEN_AFTER_MS,
+      gate.holds.expiresAt,
+      gate.holds.readAt,
+    ];
+    const next = Math.min(...times.filter((time) => time > now));
+    if (next < Infinity) entry.timer = setTimeout(() => this.update(name, () => {}), next - now).unref();
   }
 }
 

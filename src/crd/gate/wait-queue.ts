@@ -8,6 +8,8 @@ import type { Admission, Caller, Write } from '../ports.ts';
 
 export const CAPACITY: Capacity = { count: 2000, bytes: 64 * 2 ** 20 };
 const MAX_PROVEN_TOKENS = 4096;
+/** Hashing a token at every write would be a cost on the hot path, and a connection seldom changes its token. */
+const NOTE_TOKEN_EVERY_MS = 10_000;
 const LOG_INTERVAL_MS = 5000;
 
 const REFUSALS = {
@@ -40,6 +42,8 @@ export class WaitQueue {
   readonly #byName = new Map<string, Set<Waiter>>();
   /** The fingerprints of tokens that the apiserver has accepted. */
   readonly #provenTokens = new LRUCache<string, true>({ max: MAX_PROVEN_TOKENS });
+  /** By connection. */
+  readonly #tokenNotedAt = new WeakMap<object, number>();
   #quietLogUntil = 0;
   #shuttingDown = false;
 
@@ -51,6 +55,10 @@ export class WaitQueue {
   /** In order of arrival. */
   waiting(name: string): Waiter[] {
     return [...(this.#byName.get(name) ?? [])];
+  }
+
+  first(name: string): Waiter | undefined {
+    return this.#byName.get(name)?.values().next().value;
   }
 
   names(): Iterable<string> {
@@ -87,8 +95,10 @@ export class WaitQueue {
   /** The apiserver has accepted a write from this caller, so its token isn't made up. */
   noteAccepted(caller: Caller): void {
     if (caller.kind !== 'token') return;
-    const key = fingerprint(caller);
-    if (!this.#provenTokens.has(key)) this.#provenTokens.set(key, true);
+    const now = performance.now();
+    if (now - (this.#tokenNotedAt.get(caller.connection) ?? -Infinity) < NOTE_TOKEN_EVERY_MS) return;
+    this.#tokenNotedAt.set(caller.connection, now);
+    this.#provenTokens.set(fingerprint(caller), true);
   }
 
   shutDown(): void {

@@ -67,14 +67,9 @@ export class Publisher {
   async #write(crd: Crd, found: StorageVersion | undefined, signal: AbortSignal): Promise<Published> {
     const client = this.#cluster.localClient;
     const path = `${STORAGE_VERSIONS_PATH}/${storageVersionName(crd)}`;
-    if (found && !isOwnedBy(found, crd)) {
-      // The CRD was deleted and created again. The object belongs to the old one, unless `crd` is the old one.
-      const current = await readRevision(client, crd.name, signal);
-      if (current?.uid !== crd.uid) throw new Error('the CRD has been deleted');
-      const preconditions = { uid: found.metadata.uid, resourceVersion: found.metadata.resourceVersion };
-      await client.json({ method: 'DELETE', path, body: { preconditions }, signal });
-    }
-    const object = found && isOwnedBy(found, crd) ? found : await this.#create(crd, signal);
+    let object = found;
+    if (object && !isOwnedBy(object, crd)) object = await this.#takeOver(crd, signal);
+    object ??= await this.#create(crd, signal);
     if (object === undefined) return 'skipped';
 
     const status = statusWithEntry(object, crd, this.#serverId);
@@ -82,6 +77,28 @@ export class Publisher {
     const body = { ...TYPE, metadata: object.metadata, spec: {}, status };
     await client.json({ method: 'PUT', path: `${path}/status`, body, signal });
     return 'written';
+  }
+
+  /** For an object that a deleted CRD of this name has left, or that has lost its owner. Undefined once it is gone. */
+  async #takeOver(crd: Crd, signal: AbortSignal): Promise<StorageVersion | undefined> {
+    const client = this.#cluster.localClient;
+    const path = `${STORAGE_VERSIONS_PATH}/${storageVersionName(crd)}`;
+    const stale = await this.#read(storageVersionName(crd), signal);
+    if (stale === undefined || isOwnedBy(stale, crd)) return stale;
+    // `crd` may be the old one, and the object its successor's.
+    if ((await readRevision(client, crd.name, signal))?.uid !== crd.uid) throw new Error('the CRD has been deleted');
+    const { uid, resourceVersion, finalizers = [] } = stale.metadata;
+    if (finalizers.length === 0) {
+      await client.json({ method: 'DELETE', path, body: { preconditions: { uid, resourceVersion } }, signal });
+      return undefined;
+    }
+    // Someone's finalizer keeps it, so it is reused. The old entries go first, or they would pass for the new CRD's.
+    const empty = { ...TYPE, metadata: stale.metadata, spec: {}, status: {} };
+    const emptied = await client.json<StorageVersion>({ method: 'PUT', path: `${path}/status`, body: empty, signal });
+    const { ownerReferences } = newStorageVersion(crd).metadata;
+    const metadata = { ownerReferences, resourceVersion: emptied.metadata.resourceVersion };
+    const contentType = 'application/merge-patch+json';
+    return client.json({ method: 'PATCH', path, contentType, body: { metadata }, signal });
   }
 
   /** Undefined if the API has gone. */

@@ -1,67 +1,53 @@
 import { hasStatus } from '../../kube/client.ts';
-import { sleep, Waker } from '../../runtime/wait.ts';
 import { ErrorLogger, type Logger } from '../../runtime/log.ts';
 import { CRDS_PATH } from '../crd.ts';
-import { fenceName } from './fence.ts';
 import type { GateCluster } from '../ports.ts';
+import { fenceName } from './fence.ts';
 
 /** A new server's fence may be seen before its Lease. A mistake is cheap: its sidecar makes the fence again. */
 const GRACE_MS = 10_000;
 
-type Cluster = Pick<GateCluster, 'view' | 'onViewChange' | 'localClient'>;
+type Cluster = Pick<GateCluster, 'view' | 'localClient'>;
 
 /** Deletes the fence CRDs of apiservers that have left the cluster. */
 export class FenceSweeper {
   readonly #cluster: Cluster;
+  readonly #fences: ReadonlySet<string>;
   readonly #log: Logger;
-  readonly #waker = new Waker();
-  readonly #fences = new Set<string>();
+  readonly #errorLog: ErrorLogger;
+  /** The fences that no server has, and when each is to be deleted. */
+  #dueAt = new Map<string, number>();
 
-  constructor(cluster: Cluster, log: Logger) {
+  /** `fences` are the names of those that exist and aren't being deleted. */
+  constructor(cluster: Cluster, fences: ReadonlySet<string>, log: Logger) {
     this.#cluster = cluster;
+    this.#fences = fences;
     this.#log = log;
+    this.#errorLog = new ErrorLogger(log, 'cannot delete a fence CRD', 'deleting fence CRDs again');
   }
 
-  observe(name: string, exists: boolean): void {
-    if (exists) this.#fences.add(name);
-    else this.#fences.delete(name);
-    this.#waker.wake();
-  }
-
-  async run(signal: AbortSignal): Promise<void> {
-    const errorLog = new ErrorLogger(this.#log, 'cannot delete a fence CRD', 'deleting fence CRDs again');
-    this.#cluster.onViewChange(() => this.#waker.wake());
-    while (!signal.aborted) {
-      const candidates = this.#orphans();
-      if (candidates.length === 0) {
-        await this.#waker.sleep(3_600_000, signal);
-        continue;
-      }
-      await sleep(GRACE_MS, signal);
-      try {
-        for (const name of this.#orphans().filter((orphan) => candidates.includes(orphan)))
-          await this.#delete(name, signal);
-        errorLog.clear();
-      } catch (error) {
-        if (!signal.aborted) errorLog.report(error);
-      }
-    }
-  }
-
-  #orphans(): string[] {
+  /** Resolves to the time until the next is due, if one is. */
+  async sweep(signal: AbortSignal): Promise<number | undefined> {
     const { complete, servers } = this.#cluster.view();
-    if (!complete) return [];
-    return [...this.#fences].filter((name) => !servers.some(({ id }) => fenceName(id) === name));
+    const now = performance.now();
+    const orphans = [...this.#fences].filter((name) => complete && !servers.some(({ id }) => fenceName(id) === name));
+    this.#dueAt = new Map(orphans.map((name) => [name, this.#dueAt.get(name) ?? now + GRACE_MS]));
+    for (const [name, dueAt] of this.#dueAt) {
+      if (dueAt > now) continue;
+      this.#dueAt.set(name, now + GRACE_MS);
+      await this.#delete(name, signal);
+    }
+    return orphans.length === 0 ? undefined : Math.min(...this.#dueAt.values()) - now;
   }
 
   async #delete(name: string, signal: AbortSignal): Promise<void> {
     try {
       await this.#cluster.localClient.json({ method: 'DELETE', path: `${CRDS_PATH}/${name}`, signal });
       this.#log.info({ crd: name }, 'deleted the fence of a departed apiserver');
+      this.#errorLog.clear();
     } catch (error) {
-      // Another sidecar was quicker.
-      if (!hasStatus(error, 404, 409)) throw error;
+      // With these two, another sidecar was quicker.
+      if (!hasStatus(error, 404, 409) && !signal.aborted) this.#errorLog.report(error);
     }
-    this.#fences.delete(name);
   }
 }

@@ -2,10 +2,11 @@ import { createHash, randomBytes } from 'node:crypto';
 import type { V1CustomResourceDefinition } from '@kubernetes/client-node';
 import { headerValues } from '../../http/headers.ts';
 import { hasStatus, parseReply, type KubeClient } from '../../kube/client.ts';
-import { CRDS_PATH, FENCE_GROUP } from '../crd.ts';
+import { CRDS_PATH, FENCE_GROUP, unlessMissing } from '../crd.ts';
 import type { FenceMetadata } from '../ports.ts';
 import { poll } from '../../runtime/poll.ts';
 
+const MERGE_PATCH = 'application/merge-patch+json';
 const CHECK_MS = 2000;
 const SLOW_MS = 10_000;
 
@@ -23,36 +24,35 @@ export function fenceName(serverId: string): string {
 export class Fence {
   readonly #client: KubeClient;
   readonly #serverId: string;
-  readonly #onSlow: () => void;
   readonly #metadata: FenceMetadata | undefined;
   /** Known only after a fence that passed. */
   #token: string | undefined;
 
-  constructor(client: KubeClient, serverId: string, onSlow: () => void, metadata?: FenceMetadata) {
+  constructor(client: KubeClient, serverId: string, metadata?: FenceMetadata) {
     this.#metadata = metadata;
     this.#client = client;
     this.#serverId = serverId;
-    this.#onSlow = onSlow;
   }
 
-  async pass(signal: AbortSignal): Promise<void> {
+  /** `onSlow` is called now and then while the apiserver is far behind. */
+  async pass(onSlow: () => void, signal: AbortSignal): Promise<void> {
     const token = this.#token;
     this.#token = undefined;
     // This read caches the handler. One built afresh would show the new token ahead of the queue of events.
     const shown = await this.#readWarning(signal);
     // From an unknown state, an older event of the fence itself may be queued, and drop the handler early.
-    if (token === undefined || !shown.includes(token)) await this.#advance(signal);
-    this.#token = await this.#advance(signal);
+    if (token === undefined || !shown.includes(token)) await this.#advance(onSlow, signal);
+    this.#token = await this.#advance(onSlow, signal);
   }
 
-  async #advance(signal: AbortSignal): Promise<string> {
+  async #advance(onSlow: () => void, signal: AbortSignal): Promise<string> {
     const token = randomBytes(8).toString('hex');
     await this.#write(token, signal);
     const shows = async () => (await this.#readWarning(signal)).includes(token);
     // A new token would go to the back of the apiserver's queue, so this one is waited for as long as it can still show.
     for (let waitedMs = CHECK_MS; !(await poll(shows, CHECK_MS, signal)); waitedMs += CHECK_MS) {
       if (!(await this.#isStored(token, signal))) throw new Error('someone else has changed the fence CRD');
-      if (waitedMs >= SLOW_MS) this.#onSlow();
+      if (waitedMs >= SLOW_MS) onSlow();
     }
     return token;
   }
@@ -78,14 +78,25 @@ export class Fence {
       await this.#client.json({
         method: 'PATCH',
         path: `${CRDS_PATH}/${crd.metadata.name}`,
-        contentType: 'application/merge-patch+json',
-        body: { metadata: crd.metadata, spec: crd.spec },
+        contentType: MERGE_PATCH,
+        body: { metadata: crd.metadata, spec: { ...crd.spec, conversion: null } },
         signal,
       });
     } catch (error) {
+      if (hasStatus(error, 422)) await this.#deleteIfDamaged(signal);
       if (!hasStatus(error, 404)) throw error;
       await this.#client.json({ method: 'POST', path: CRDS_PATH, body: crd, signal });
     }
+  }
+
+  /** No patch can change a CRD's scope or drop a stored version. A policy's refusal is a 422 too, and deletes nothing. */
+  async #deleteIfDamaged(signal: AbortSignal): Promise<void> {
+    const path = `${CRDS_PATH}/${fenceName(this.#serverId)}`;
+    const { metadata, spec, status } = await this.#client.json<V1CustomResourceDefinition>({ path, signal });
+    if (spec.scope === 'Cluster' && status?.storedVersions?.join() === 'v1') return;
+    if (metadata?.deletionTimestamp === undefined) await this.#client.json({ method: 'DELETE', path, signal });
+    const body = { metadata: { finalizers: null } };
+    await unlessMissing(this.#client.json({ method: 'PATCH', path, contentType: MERGE_PATCH, body, signal }));
   }
 }
 

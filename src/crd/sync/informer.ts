@@ -3,6 +3,7 @@ import { Informer } from '../../kube/informer.ts';
 import { Waker } from '../../runtime/wait.ts';
 import { isUsable } from '../../routing/view.ts';
 import type { Logger } from '../../runtime/log.ts';
+import type { HoldKeeper } from '../barrier/hold-keeper.ts';
 import { CRDS_PATH, isGatedName, projectCrd, type Crd } from '../crd.ts';
 import type { GateTable } from '../gate/table.ts';
 import type { GateCluster } from '../ports.ts';
@@ -14,20 +15,20 @@ export interface CrdInformerOptions {
   readonly cluster: Pick<GateCluster, 'view' | 'onViewChange' | 'localEpoch' | 'localClient'>;
   readonly gates: GateTable;
   readonly log: Logger;
-  /** Runs before the first list, once the cluster is known. */
-  readonly beforeListing: (signal: AbortSignal) => Promise<void>;
-  readonly onSynced: () => void;
-  readonly onFence: (name: string, exists: boolean) => void;
+  readonly holds: Pick<HoldKeeper, 'adopt'>;
 }
 
 /** Tells the gates about the CRDs, and closes them all when the local apiserver restarts. */
 export class CrdInformer {
-  /** Since when the local apiserver has been healthy, with its CRDs listed since it started. Undefined if it isn't. */
-  syncedSince: number | undefined;
+  /** The names of the fence CRDs, but for those that are being deleted. */
+  readonly fences = new Set<string>();
+  /** Counts deletions of CRDs, and lists, which can hide some. */
+  possibleDeletions = 0;
 
   readonly #options: CrdInformerOptions;
   readonly #informer: Informer<V1CustomResourceDefinition, Crd>;
   readonly #waker = new Waker();
+  #onFenceChange = () => {};
   #epoch: number | undefined;
   #list: 'needed' | 'requested' | 'done' = 'requested';
   #items: ReadonlyMap<string, Crd> | undefined;
@@ -44,13 +45,18 @@ export class CrdInformer {
     });
   }
 
+  onFenceChange(listener: () => void): void {
+    this.#onFenceChange = listener;
+  }
+
   async run(signal: AbortSignal): Promise<void> {
-    const { cluster, beforeListing } = this.#options;
+    const { cluster, holds } = this.#options;
     cluster.onViewChange(() => this.#viewChanged());
     while (!signal.aborted && !(cluster.view().synced && isUsable(cluster.view().local))) {
       await this.#waker.sleep(3_600_000, signal);
     }
-    await beforeListing(signal);
+    // A restart loses the holds that the previous process confirmed, so they are asked for before any gate opens.
+    await holds.adopt(signal);
     this.#epoch = cluster.localEpoch();
     await this.#informer.run(signal);
   }
@@ -61,7 +67,7 @@ export class CrdInformer {
     if (this.#epoch !== cluster.localEpoch()) {
       this.#epoch = cluster.localEpoch();
       this.#list = 'needed';
-      this.syncedSince = undefined;
+      gates.setSynced(false);
       for (const { crd } of gates.known()) gates.update(crd.name, (gate) => gate.close());
     }
     if (this.#list === 'needed' && isUsable(cluster.view().local)) {
@@ -77,25 +83,25 @@ export class CrdInformer {
     if (items === undefined || items === this.#items) return;
     const names = new Set([...items.keys(), ...(this.#items?.keys() ?? [])]);
     this.#items = items;
+    this.possibleDeletions++;
     for (const name of names) this.#observe(name);
     if (this.#list === 'requested') this.#list = 'done';
     this.#updateSynced();
   }
 
   #observe(name: string): void {
-    const { gates, onFence } = this.#options;
     const crd = this.#items?.get(name);
-    if (isGatedName(name)) gates.update(name, (gate) => gate.observe(crd));
-    else onFence(name, crd !== undefined);
+    if (isGatedName(name)) {
+      if (crd === undefined) this.possibleDeletions++;
+      return this.#options.gates.update(name, (gate) => gate.observe(crd));
+    }
+    if (crd && !crd.terminating) this.fences.add(name);
+    else this.fences.delete(name);
+    this.#onFenceChange();
   }
 
   #updateSynced(): void {
-    const { cluster, onSynced } = this.#options;
-    if (this.#list !== 'done' || !isUsable(cluster.view().local)) {
-      this.syncedSince = undefined;
-    } else if (this.syncedSince === undefined) {
-      this.syncedSince = performance.now();
-      onSynced();
-    }
+    const { cluster, gates } = this.#options;
+    gates.setSynced(this.#list === 'done' && isUsable(cluster.view().local));
   }
 }

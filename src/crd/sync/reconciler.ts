@@ -1,207 +1,134 @@
-import { Backoff, sleep, Waker } from '../../runtime/wait.ts';
-import { errorMessage, ErrorLogger, type Logger } from '../../runtime/log.ts';
-import { HashCheck } from './discovery-checks.ts';
-import { Fence } from './fence.ts';
-import type { Gate, Round } from '../gate/state.ts';
-import type { GateTable } from '../gate/table.ts';
+import type { Logger } from '../../runtime/log.ts';
+import { sleep } from '../../runtime/wait.ts';
 import { Workqueue } from '../../runtime/workqueue.ts';
-import type { Crd } from '../crd.ts';
+import type { HoldKeeper } from '../barrier/hold-keeper.ts';
+import { isGatedName, readRevision } from '../crd.ts';
+import type { Gate } from '../gate/state.ts';
+import type { GateTable } from '../gate/table.ts';
+import type { UnknownResources } from '../gate/unknown-resources.ts';
 import type { FenceMetadata, GateCluster } from '../ports.ts';
-import { crdNameOf, storageVersionName } from '../storageversion/format.ts';
-import { Publisher } from '../storageversion/publisher.ts';
+import { crdNameOf } from '../storageversion/format.ts';
+import { Checkpoint } from './checkpoint.ts';
+import { FenceSweeper } from './fence-sweeper.ts';
+import type { CrdInformer } from './informer.ts';
+import { Rounds } from './rounds.ts';
 
-/** While the apiserver's identity Lease is missing, the controller manager undoes every repair. This paces them. */
+/** The work that all gates share is queued under names that no CRD can have. */
+const FENCE = '#fence';
+const LOOK_UP = '#look-up';
+const CHECKPOINT = '#checkpoint';
+const SWEEP = '#sweep';
+
+/**
+ * Gives the watch time to show our own writes. It also paces the repairs that the controller manager undoes while the
+ * apiserver's identity Lease is missing.
+ */
 const REPAIR_PAUSE_MS = 500;
+const CHECKPOINT_PAUSE_MS = 250;
 
 export interface ReconcilerOptions {
-  readonly cluster: Pick<GateCluster, 'view' | 'localClient' | 'storageVersions' | 'onStorageVersionChange'>;
+  readonly cluster: GateCluster;
   readonly gates: GateTable;
-  readonly log: Logger;
-  /** Whether the local apiserver is healthy, and its CRDs have been listed since it started. */
-  readonly isSynced: () => boolean;
+  readonly informer: CrdInformer;
+  readonly holds: HoldKeeper;
+  readonly unknown: UnknownResources;
   readonly fenceMetadata: FenceMetadata | undefined;
+  readonly log: Logger;
 }
 
-/** Takes drained gates through the fence and publication, and keeps what was published right. */
+/** Does all that the gates need done. Events only add names to the workqueue; what to do is read from the state. */
 export class Reconciler {
   readonly #options: ReconcilerOptions;
-  readonly #publisher: Publisher;
-  readonly #workqueue: Workqueue;
-  readonly #publishErrorLog: ErrorLogger;
-  readonly #fenceWaker = new Waker();
-  readonly #repairWaker = new Waker();
-  readonly #toFence = new Set<string>();
-  readonly #toCheck = new Set<string>();
-  /** The last error of each CRD whose publication is failing. */
-  readonly #failing = new Map<string, string>();
-  #fenceError: string | undefined;
+  readonly #queue: Workqueue;
+  readonly #rounds: Rounds;
+  readonly #checkpoint: Checkpoint;
+  readonly #sweeper: FenceSweeper;
 
   constructor(options: ReconcilerOptions) {
-    const { cluster, gates, log } = options;
+    const { cluster, gates, informer, log } = options;
     this.#options = options;
-    this.#publisher = new Publisher(cluster);
-    this.#publishErrorLog = new ErrorLogger(
-      log,
-      'cannot publish a storage version',
-      'publishing storage versions again',
-    );
-    this.#workqueue = new Workqueue({
-      concurrency: 4,
+    this.#rounds = new Rounds(options);
+    this.#checkpoint = new Checkpoint(cluster, gates);
+    this.#sweeper = new FenceSweeper(cluster, informer.fences, log);
+    this.#queue = new Workqueue({
+      reconcile: (name, signal) => this.#reconcile(name, signal),
+      // What has no other step left may need its publication repaired.
+      laneOf: (name) => (isGatedName(name) ? (gates.get(name)?.nextStep(performance.now()) ?? 'publish') : name),
+      workersPerLane: 4,
       urgent: () => gates.awaited(),
-      onError: (name, error) => this.#failed(name, error),
+    });
+
+    gates.onChange((name) => this.#enqueue(name));
+    informer.onFenceChange(() => this.#queue.add(SWEEP));
+    cluster.onViewChange(() => this.#queue.add(SWEEP));
+    cluster.onStorageVersionChange((changed) => {
+      const names = changed === undefined ? gates.known().map(({ crd }) => crd.name) : [crdNameOf(changed)];
+      for (const name of names) if (gates.get(name)?.finished) this.#queue.add(name, REPAIR_PAUSE_MS);
     });
   }
 
-  review(name: string, gate: Gate): void {
-    if (gate.crd === undefined) {
-      this.#workqueue.delete(name);
-      this.#toFence.delete(name);
-      this.#recovered(name);
-    } else if (gate.wantsRound(performance.now())) {
-      this.#toFence.add(name);
-      this.#fenceWaker.wake();
+  run(signal: AbortSignal): Promise<void> {
+    return this.#queue.run(signal);
+  }
+
+  #enqueue(name: string): void {
+    const { gates, unknown } = this.#options;
+    const gate = gates.get(name);
+    unknown.review(name);
+    if (unknown.pending) this.#queue.add(LOOK_UP);
+    if (gate?.wantsFence) this.#queue.add(FENCE);
+    if (gate?.nextStep(performance.now())) this.#queue.add(name);
+    else if (gate?.finished) this.#queue.add(name, REPAIR_PAUSE_MS);
+    else if (gate === undefined) this.#rounds.failures.clear(name);
+    this.#queue.add(CHECKPOINT);
+  }
+
+  async #reconcile(name: string, signal: AbortSignal): Promise<void> {
+    const { gates, unknown } = this.#options;
+    if (name === LOOK_UP) {
+      await unknown.lookUpNext(signal);
+      if (unknown.pending) this.#queue.add(LOOK_UP);
+      return;
+    }
+    if (name === SWEEP) {
+      const againMs = await this.#sweeper.sweep(signal);
+      if (againMs !== undefined) this.#queue.add(SWEEP, againMs);
+      return;
+    }
+    const gate = gates.get(name);
+    const step = gate?.nextStep(performance.now());
+    if (step === 'expire') return this.#options.holds.expire(name, signal);
+    // Every gate is added again when the informer has synced.
+    if (!gates.synced) return;
+    if (name === FENCE) return this.#rounds.fence(signal);
+    if (name === CHECKPOINT) {
+      if (this.#checkpoint.reconcile()) this.#queue.add(CHECKPOINT);
+      return sleep(CHECKPOINT_PAUSE_MS, signal);
+    }
+
+    if (gate === undefined) return;
+    switch (step) {
+      case 'catch-up':
+        return this.#catchUp(name, gate, signal);
+      case 'check':
+        return this.#rounds.check(name, gate, signal);
+      case 'publish':
+        return this.#rounds.publish(name, gate, signal);
+      case undefined:
+        return this.#rounds.repair(name, gate, signal);
     }
   }
 
-  /** What last kept a round for this CRD from finishing, if that still holds. */
-  failureOf(name: string): string | undefined {
-    if (this.#fenceError !== undefined) return `the fence fails: ${this.#fenceError}`;
-    const error = this.#failing.get(name);
-    return error === undefined ? undefined : `publishing its StorageVersion fails: ${error}`;
-  }
-
-  /** For when `isSynced` may have become true. */
-  wake(): void {
-    this.#fenceWaker.wake();
-    this.#repairWaker.wake();
-  }
-
-  async run(signal: AbortSignal): Promise<void> {
-    const { cluster, gates } = this.#options;
-    cluster.onStorageVersionChange((name) => {
-      if (name === undefined) for (const { crd } of gates.known()) this.#check(crd.name);
-      else this.#check(crdNameOf(name));
-    });
-    await Promise.all([this.#fenceAll(signal), this.#repairAll(signal), this.#workqueue.run(signal)]);
-  }
-
-  async #fenceAll(signal: AbortSignal): Promise<void> {
-    const { cluster, gates, log, isSynced } = this.#options;
-    const errorLog = new ErrorLogger(log, 'cannot fence CRD changes', 'fencing CRD changes again');
-    const fenceFailed = (error: unknown) => {
-      this.#fenceError = errorMessage(error);
-      errorLog.report(error);
-    };
-    const onSlow = () => fenceFailed('the apiserver is far behind with CRD changes');
-    const fence = new Fence(cluster.localClient, cluster.view().local.id, onSlow, this.#options.fenceMetadata);
-    const backoff = new Backoff(50, 2000);
-    while (!signal.aborted) {
-      const rounds = isSynced() ? this.#beginRounds() : [];
-      if (rounds.length === 0) {
-        await this.#fenceWaker.sleep(3_600_000, signal);
-        continue;
-      }
-      try {
-        await fence.pass(signal);
-      } catch (error) {
-        if (signal.aborted) return;
-        gates.metrics.fences.inc({ result: 'failed' });
-        fenceFailed(error);
-        for (const [gate, round] of rounds) gates.update(round.crd.name, () => gate.abandonRound(round));
-        await sleep(backoff.next(), signal);
-        continue;
-      }
-      gates.metrics.fences.inc({ result: 'passed' });
-      this.#fenceError = undefined;
-      errorLog.clear();
-      backoff.reset();
-      const hashes = new HashCheck(cluster.localClient);
-      for (const [gate, round] of rounds) {
-        this.#workqueue.set(round.crd.name, (jobSignal) => this.#finish(gate, round, hashes, jobSignal));
-      }
+  async #catchUp(name: string, gate: Gate, signal: AbortSignal): Promise<void> {
+    const { cluster, gates, log } = this.#options;
+    const { catchUp } = gate.holds;
+    if (catchUp === undefined) return;
+    try {
+      const crd = await readRevision(cluster.localClient, name, signal);
+      gates.update(name, () => gate.noteRead(catchUp, crd, performance.now()));
+    } catch (error) {
+      log.debug({ crd: name, err: error }, 'cannot read a held CRD');
+      throw error;
     }
-  }
-
-  #beginRounds(): [Gate, Round][] {
-    const rounds: [Gate, Round][] = [];
-    for (const name of this.#toFence) {
-      const gate = this.#options.gates.get(name);
-      const round = gate?.beginRound(performance.now());
-      if (gate && round) rounds.push([gate, round]);
-    }
-    this.#toFence.clear();
-    return rounds;
-  }
-
-  async #finish(gate: Gate, round: Round, hashes: HashCheck, signal: AbortSignal): Promise<void> {
-    const { crd } = round;
-    const isValid = () => gate.isValid(round);
-    if (round.switches && isValid()) await hashes.wait(crd, isValid, signal);
-    if (!isValid()) return;
-    await this.#publish(crd, signal);
-    this.#options.gates.update(crd.name, () => gate.finishRound(round));
-    // Repairs skip a gate that isn't finished, so they missed any change to the StorageVersion since our write.
-    this.#check(crd.name);
-  }
-
-  async #publish(crd: Crd, signal: AbortSignal): Promise<void> {
-    const result = await this.#publisher.publish(crd, signal);
-    this.#options.gates.metrics.publications.inc({ result });
-    this.#recovered(crd.name);
-    if (result !== 'written') return;
-    const { name, storage, generation } = crd;
-    this.#options.log.info({ crd: name, storage, generation }, 'published a storage version');
-  }
-
-  #check(name: string): void {
-    if (this.#options.gates.get(name)?.crd === undefined) return;
-    this.#toCheck.add(name);
-    this.#repairWaker.wake();
-  }
-
-  async #repairAll(signal: AbortSignal): Promise<void> {
-    while (!signal.aborted) {
-      await this.#repairWaker.sleep(3_600_000, signal);
-      // This also gives the watch time to show our own writes.
-      await sleep(REPAIR_PAUSE_MS, signal);
-      if (!this.#options.isSynced()) continue;
-      const names = [...this.#toCheck];
-      this.#toCheck.clear();
-      for (const name of names) {
-        if (this.#toRepair(name) === undefined) continue;
-        // A repair under way may have read the object before this change, so it is checked again later.
-        if (this.#workqueue.has(name)) this.#check(name);
-        else this.#workqueue.set(name, (jobSignal) => this.#repair(name, jobSignal));
-      }
-    }
-  }
-
-  /** A gate that isn't finished will publish anyway, and the garbage collector may take a terminating CRD's object. */
-  #toRepair(name: string): Crd | undefined {
-    const gate = this.#options.gates.get(name);
-    const crd = gate?.finished ? gate.crd : undefined;
-    return crd && !crd.terminating && this.#publisher.isOutOfDate(crd) ? crd : undefined;
-  }
-
-  async #repair(name: string, signal: AbortSignal): Promise<void> {
-    const crd = this.#toRepair(name);
-    if (crd) await this.#publish(crd, signal);
-    else this.#recovered(name);
-  }
-
-  /** One cause that stops many CRDs is logged once. The metrics name the gates that it keeps closed. */
-  #failed(name: string, error: unknown): void {
-    const { gates, log } = this.#options;
-    gates.metrics.publications.inc({ result: 'failed' });
-    log.debug({ crd: name, err: error }, 'publication failed');
-    const crd = gates.get(name)?.crd;
-    if (crd === undefined) return;
-    this.#failing.set(name, errorMessage(error));
-    const [first] = this.#failing.keys();
-    if (first === name) this.#publishErrorLog.report(`${storageVersionName(crd)}: ${errorMessage(error)}`);
-  }
-
-  #recovered(name: string): void {
-    if (this.#failing.delete(name) && this.#failing.size === 0) this.#publishErrorLog.clear();
   }
 }

@@ -43,7 +43,7 @@ export function leases(nodes: Record<string, any>, renewTime: string) {
       const well = { hasSidecar: true, running: true, healthy: true, takesOurWord: true };
       const servers = entries
         .filter(([other]) => sees[other] !== 'forgotten')
-        .map(([other]) => ({ id: `id-${other}`, ...well, ...sees[other] }));
+        .map(([other]) => ({ id: `id-${other}`, hostname: other, ...well, ...sees[other] }));
       const added = node.released
         ? {}
         : { uvipVersion: '1.0.0', settings: { 'peer-memory': 'unset' }, stuckGates: { count: 0, gates: [] } };

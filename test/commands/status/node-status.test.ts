@@ -24,6 +24,17 @@ t.test('a server whose Leases vanish is not lost from sight, and a new one is al
   t.same(alive(found), ['true,true', 'false,false', 'true,true']);
 });
 
+t.test('a server that has no Lease left is known from the report of a running sidecar', async (t) => {
+  const state = new NodeObserver();
+  const withoutB = (renewTime: string) => {
+    const { identities, sidecars, garbled } = leases(NODES, renewTime);
+    const isA = ({ hostname }) => hostname === 'a';
+    return { identities: identities.filter(isA), sidecars: sidecars.filter(isA), garbled };
+  };
+  t.equal(state.look(withoutB('first'), 0).length, 1, 'not from one that may have stopped long ago');
+  t.match(state.look(withoutB('second'), 1), [{ hostname: 'a' }, { hostname: 'b', running: false }]);
+});
+
 t.test('the wait ends when nothing more can be learnt', async (t) => {
   const settled = (node) => isKnown(nodeStatuses({ a: { ...OLD, ...node } })[0]);
   t.ok(settled({}));

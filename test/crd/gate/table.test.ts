@@ -9,9 +9,9 @@ async function setUp(t, capacity?) {
   finishRound();
   await advance(LINGER_MS);
   const switchStorage = () => gates.update(NAME, (gate) => gate.observe(crd({ generation: 2, storage: 'v2' })));
-  const wantsRound = () => gates.get(NAME).wantsRound(performance.now());
-  const wait = (request = write()) => track(gates.waitQueue.wait(NAME, request, true));
-  return { gates, registry, advance, finishRound, switchStorage, wantsRound, wait };
+  const wantsFence = () => gates.get(NAME).wantsFence;
+  const wait = (request = write()) => track(gates.wait(NAME, request));
+  return { gates, registry, advance, finishRound, switchStorage, wantsFence, wait };
 }
 
 t.test('writes wait while their gate is closed, and count from the moment that it opens', async (t) => {
@@ -52,10 +52,10 @@ for (const [outcome, lingers] of [
   ['unknown', true],
 ] as const) {
   t.test(`a write that ends as ${JSON.stringify(outcome)} ${lingers ? 'may still land' : 'is over'}`, async (t) => {
-    const { gates, advance, switchStorage, wantsRound } = await setUp(t);
+    const { gates, advance, switchStorage, wantsFence } = await setUp(t);
     const admission = gates.pass(NAME, write());
     switchStorage();
-    t.notOk(wantsRound());
+    t.notOk(wantsFence());
     const drained = track(gates.until(NAME, (gate) => gate.drained(performance.now()), 60_000, NEVER));
     admission.release(outcome);
     await advance(LINGER_MS - 10);
@@ -98,6 +98,22 @@ for (const [flooder, caller] of [
   });
 }
 
+t.test("a connection's token is hashed once in a while, not at each write", async (t) => {
+  const { gates, advance } = await setUp(t);
+  let reads = 0;
+  const caller = { kind: 'token', connection: {} } as const;
+  const accept = () => {
+    const request = write({ caller });
+    Object.defineProperty(request.caller, 'key', { get: () => (reads++, 'a token') });
+    gates.pass(NAME, request).release({ status: 200 });
+  };
+  for (let i = 0; i < 100; i++) accept();
+  t.equal(reads, 1);
+  await advance(10_000);
+  accept();
+  t.equal(reads, 2, 'so a new token on it is noted too');
+});
+
 t.test('held bytes are bounded, and the largest holder makes room', async (t) => {
   const { advance, switchStorage, wait } = await setUp(t);
   switchStorage();
@@ -111,13 +127,16 @@ t.test('held bytes are bounded, and the largest holder makes room', async (t) =>
 });
 
 t.test('a CRD leaves nothing behind, and only a few are ever named in metrics', async (t) => {
-  const { gates, registry } = await setUp(t);
+  const { gates, registry, finishRound } = await setUp(t);
   const names = Array.from({ length: 50 }, (_, i) => `things${i}.example.com`);
   const labelled = async () => (await registry.metrics()).match(/crd="/g)?.length ?? 0;
   for (const name of names) gates.update(name, (gate) => gate.observe(crd({ name })));
   t.equal(await labelled(), 20);
   t.match(await registry.metrics(), /uvip_crd_gates_closed 50\n/);
-  for (const name of names) gates.update(name, (gate) => gate.observe(undefined));
+  for (const name of names) {
+    gates.update(name, (gate) => gate.observe(undefined));
+    finishRound(name);
+  }
   t.equal(await labelled(), 0);
   t.same(
     names.filter((name) => gates.get(name)),

@@ -20,10 +20,10 @@ function setUp(t, lagMs: number) {
       return body;
     },
   };
-  const fence = new Fence(client, 'apiserver-a', () => (server.slow = true));
+  const fence = new Fence(client, 'apiserver-a');
   const stop = new AbortController();
   t.teardown(() => stop.abort());
-  return { advance, server, pass: () => track(fence.pass(stop.signal)) };
+  return { advance, server, pass: () => track(fence.pass(() => (server.slow = true), stop.signal)) };
 }
 
 t.test('it caches the handler before each change, and goes twice from an unknown state', async (t) => {
