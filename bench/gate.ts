@@ -1,7 +1,9 @@
 // How long the write gate holds things up, on idle servers.
 import { randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { confirmed, Widgets } from '../testing/fixtures/widgets.ts';
-import { crdGone, eventually, type Endpoint } from '../testing/index.ts';
+import { crdGone, type Endpoint } from '../testing/index.ts';
+import { chartOf, expiredHolds, manyWidgets, switchAtOnce, untilServed } from '../testing/workloads/crd-bursts.ts';
 import type { Stage } from './stage.ts';
 
 const PAUSE = 'longest write during a storage version change (ms)';
@@ -13,19 +15,13 @@ async function timed(action: () => Promise<unknown>): Promise<number> {
   return performance.now() - started;
 }
 
-const newWidgets = () => new Widgets(`timing-${randomUUID().slice(0, 8)}`);
-
-async function served(widgets: Widgets, endpoints: Endpoint[]): Promise<void> {
-  const options = { interval: 2 };
-  await Promise.all(
-    endpoints.map((each) => eventually('the CRD', () => each.get(`/apis/${widgets.group}/v1`), options)),
-  );
-}
+const newLabel = () => `timing-${randomUUID().slice(0, 8)}`;
+const newWidgets = () => new Widgets(newLabel());
 
 async function writePauses(endpoints: Endpoint[], rounds: number): Promise<number[]> {
   const widgets = newWidgets();
   confirmed(await widgets.install(endpoints[0]));
-  await served(widgets, endpoints);
+  await untilServed([widgets], endpoints);
   const pauses = [];
   // The first round warms up connections and caches.
   for (let round = 0; round <= rounds; round++) {
@@ -57,7 +53,7 @@ export async function gate({ cluster, size, results }: Stage): Promise<void> {
     const reply = await timed(async () => confirmed(await first.install(direct[0])));
     results.add(CREATE, 'direct', reply);
     // This is what the reply through uvip means.
-    results.add(CREATE, 'direct, until both serve it', reply + (await timed(() => served(first, direct))));
+    results.add(CREATE, 'direct, until both serve it', reply + (await timed(() => untilServed([first], direct))));
     // A no-op returns when the sidecars have finished with the first, so that the second has them to itself.
     confirmed(await first.change(uvip[0], {}));
     results.add(CREATE, 'uvip', await timed(async () => confirmed(await second.install(uvip[0]))));
@@ -66,4 +62,56 @@ export async function gate({ cluster, size, results }: Stage): Promise<void> {
       await crdGone(direct[0], crdPath);
     }
   }
+}
+
+/** Leaves the apiservers and the sidecars with nothing to do, so that the next measurement starts level. */
+async function remove(all: Widgets[], { cluster }: Stage): Promise<void> {
+  const [{ direct }] = cluster.nodes;
+  for (const { crdPath } of all) await direct.delete(crdPath);
+  for (const { crdPath, storageVersionPath } of all) {
+    await crdGone(direct, crdPath);
+    await direct.request(storageVersionPath, { method: 'DELETE' });
+  }
+  await sleep(1000);
+}
+
+/** The sidecars are stopped for the direct installs, which would otherwise share the machine with their work. */
+export async function helmInstall(stage: Stage): Promise<void> {
+  const { cluster, size, results } = stage;
+  const measure = `helm install of ${size.chartCrds} CRDs (ms)`;
+  const direct = cluster.nodes.map((node) => node.direct);
+  for (let round = 0; round < size.rounds; round++) {
+    const [first, second] = [0, 1].map(() => manyWidgets(newLabel(), size.chartCrds));
+    const [installFirst, installSecond] = [chartOf(cluster, first), chartOf(cluster, second)];
+    await Promise.all(cluster.nodes.map(({ sidecar }) => sidecar.stop()));
+    const installed = await timed(() => installFirst(direct[0]));
+    results.add(measure, 'direct, until both serve them', installed + (await timed(() => untilServed(first, direct))));
+    await remove(first, stage);
+
+    await Promise.all(cluster.nodes.map(({ sidecar }) => sidecar.start()));
+    await cluster.converged();
+    // A sidecar's first changes also wait for its start, and for its first fence.
+    const warmUp = newWidgets();
+    confirmed(await warmUp.install(cluster.nodes[0].uvip));
+    confirmed(await warmUp.change(cluster.nodes[0].uvip, { storage: 'v2' }));
+    results.add(measure, 'uvip', await timed(() => installSecond(cluster.nodes[0].uvip)));
+    await remove([warmUp, ...second], stage);
+  }
+}
+
+export async function changesAtOnce(stage: Stage): Promise<void> {
+  const { cluster, node, size, results } = stage;
+  const all = manyWidgets(newLabel(), size.changesAtOnce);
+  const measure = `${all.length} storage version changes at once`;
+  for (const widgets of all) await widgets.install(node.uvip);
+  for (let round = 0; round < size.moveRounds; round++) {
+    const expiredBefore = expiredHolds(cluster);
+    let warnings: string[];
+    const ms = await timed(async () => (warnings = await switchAtOnce(all, [node.uvip], round % 2 ? 'v1' : 'v2')));
+    results.add(measure, 'until the last reply (s)', ms / 1000);
+    results.add(measure, 'replies with a warning', warnings.length);
+    for (const widgets of all) await widgets.confirmation(node.uvip, 10_000);
+    results.add(measure, 'holds that expired', expiredHolds(cluster) - expiredBefore);
+  }
+  await remove(all, stage);
 }
