@@ -7,6 +7,7 @@ export const STEPS = [
   'install',
   'join',
   'upgrade',
+  'kubelets',
   'streams',
   'renew',
   'replace',

@@ -17,7 +17,7 @@ mount -t sysfs sysfs sys
 # The kubelet won't start without cgroups to read.
 mount --rbind opt/cgroup sys/fs/cgroup
 mount -t tmpfs tmpfs run
-mount -t tmpfs tmpfs dev
+mount -t tmpfs -o mode=755 tmpfs dev
 for device in null zero full random urandom tty; do
   touch "dev/$device"
   mount --bind "/dev/$device" "dev/$device"
