@@ -137,6 +137,7 @@ export async function replace(t: Test, cluster: KubeadmCluster): Promise<void> {
 export async function uninstall(t: Test, cluster: KubeadmCluster): Promise<void> {
   await cluster.run(removal('Remove the two flags'), editor('remove'));
   for (const node of cluster.nodes) {
+    await cluster.moveVirtualIp(node);
     await node.run(removal('Remove the pod'));
     const gone = async () =>
       !(await cluster.run('kubectl get pods --namespace kube-system')).includes(`uvip-${node.name}`);

@@ -105,12 +105,14 @@ export async function upgrade(t: Test, cluster: KubeadmCluster): Promise<void> {
 export async function kubelets(t: Test, cluster: KubeadmCluster): Promise<void> {
   const { nodes } = cluster;
   for (const node of nodes) {
+    await cluster.moveVirtualIp(nodes.find((other) => other !== node)!);
     await node.run('systemctl restart kubelet');
     const isNew = async () => (await cluster.run(`kubectl get node ${node.name}`)).includes(release(NEW));
     await eventually(`the kubelet of ${node.name} to be new`, isNew, PATIENCE);
     await cluster.ready(node);
     await cluster.run(forCluster(cluster, WAIT));
   }
+  await cluster.moveVirtualIp(nodes[0]);
   await statusIs(
     t,
     cluster,
