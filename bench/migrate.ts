@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Gadgets } from '../testing/fixtures/gadgets.ts';
 import { confirmed } from '../testing/fixtures/widgets.ts';
-import { DIST, kubernetesTool, NEW, startCommand } from '../testing/index.ts';
+import { crdGone, DIST, kubernetesTool, NEW, startCommand } from '../testing/index.ts';
 import { startGadgetServer } from '../testing/stand-ins/gadget-server.ts';
 import type { Results } from './results.ts';
 import { FULL, type Stage } from './stage.ts';
@@ -56,6 +56,7 @@ export async function migrationSpeed({
     }
   }
   await node.uvip.delete(gadgets.crdPath);
+  await crdGone(node.uvip, gadgets.crdPath);
 }
 
 /** A stand-in serves the objects: etcd would need 2 GB for them, and the apiservers' caches more. */

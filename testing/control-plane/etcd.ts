@@ -113,14 +113,18 @@ export class Etcd extends Daemon {
     return copy;
   }
 
-  async #entries(query: object): Promise<EtcdEntry[]> {
-    const { kvs = [] } = await this.#call('range', query);
-    return kvs.map((entry: Record<string, string>) => ({
+  /** In pages of one revision, since etcd's HTTP gateway passes on 4 MiB at most. */
+  async #entries(query: { key: string; range_end?: string; revision?: number }): Promise<EtcdEntry[]> {
+    const { kvs = [], more, header } = await this.#call('range', { ...query, limit: 200 });
+    const page = kvs.map((entry: Record<string, string>) => ({
       key: Buffer.from(entry.key, 'base64').toString(),
       value: Buffer.from(entry.value ?? '', 'base64'),
       createRevision: Number(entry.create_revision),
       modRevision: Number(entry.mod_revision),
     }));
+    if (!more) return page;
+    const rest = { ...query, key: base64(`${page.at(-1).key}\0`), revision: query.revision ?? Number(header.revision) };
+    return [...page, ...(await this.#entries(rest))];
   }
 
   async #call(method: string, query: object): Promise<any> {
