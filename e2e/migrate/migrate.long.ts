@@ -2,9 +2,10 @@
 import t from 'tap';
 import { Gadgets } from '../../testing/fixtures/gadgets.ts';
 import { startCluster } from '../../testing/index.ts';
+import { runUvip } from '../../testing/programs/uvip.ts';
 import { encryptionFlag, MIXED_STORAGE, plantSecrets, secretsByKey } from './built-ins.ts';
-import { checkMigrated, promises } from './promises.ts';
-import { migrate } from './runs.ts';
+import { checkMigrated, COUNT, promises } from './promises.ts';
+import { migrate, pauseMigration } from './runs.ts';
 import { several } from './several.ts';
 
 const cluster = await startCluster(t, { ...MIXED_STORAGE, storageVersionApi: true });
@@ -12,6 +13,20 @@ const [a, b] = cluster.nodes;
 
 several(t, cluster);
 promises(t, cluster);
+
+t.test('an apiserver that was down comes back in mid-run', async (t) => {
+  await b.apiserver.stop();
+  await a.sidecar.sees('b', false);
+  const gadgets = await new Gadgets('back').prepare(a.uvip, COUNT);
+  t.match(await runUvip(a.uvip.kubeconfig(), ['wait', `crd/${gadgets.name}`]), { stdout: 'by a; not running: b' });
+  const run = await pauseMigration(cluster, a.uvip, gadgets);
+  await b.apiserver.start();
+  await cluster.converged();
+  t.equal((await gadgets.apply(b.uvip, 0, { text: 'through the one that was down' })).status, 200);
+  const written = await gadgets.read(a.uvip);
+  t.match(await run.finish(), { code: 0, output: 'starting again, because b came back' });
+  await checkMigrated(t, cluster, gadgets, written);
+});
 
 t.test('every built-in resource that the servers agree on can be migrated', async (t) => {
   const { stdout: names } = await a.uvip.kubectl(['api-resources', '--verbs=list,patch', '-o=name']);

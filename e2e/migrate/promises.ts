@@ -108,38 +108,19 @@ export function promises(t: Test, cluster: Cluster) {
     await checkMigrated(t, cluster, gadgets, before);
   });
 
-  t.test('an apiserver is killed in mid-run, and comes back', async (t) => {
-    const gadgets = await new Gadgets('killed').prepare(a.uvip, COUNT);
-    const later = await new Gadgets('later').install(a.uvip, COUNT);
-    const before = await gadgets.read(a.uvip);
-    const run = await pauseMigration(cluster, b.uvip, gadgets);
-    t.teardown(() => b.apiserver.running || b.apiserver.start().then(() => cluster.converged()));
-    run.daemon.thaw();
-    await b.apiserver.stop('SIGKILL');
-    t.has(await run.finish(), { code: 0 });
-    await checkMigrated(t, cluster, gadgets, before);
-
-    confirmed(await later.change(a.uvip, { storage: 'v2' }));
-    const { stdout } = await runUvip(a.uvip.kubeconfig(), ['wait', `crd/${later.name}`]);
-    t.match(stdout, 'by a; not running: b');
-    const next = await pauseMigration(cluster, a.uvip, later);
-    await b.apiserver.start();
-    await cluster.converged();
-    t.equal((await later.apply(b.uvip, 0, { text: 'through the one that was down' })).status, 200);
-    const written = await later.read(a.uvip);
-    t.match(await next.finish(), { code: 0, output: 'starting again, because b came back' });
-    await checkMigrated(t, cluster, later, written);
-  });
-
   t.test('an apiserver runs without its sidecar', async (t) => {
     const gadgets = await new Gadgets('bare').prepare(a.uvip, 3);
     const before = await gadgets.read(a.uvip);
     await b.sidecar.stop();
     t.teardown(() => b.sidecar.running || b.sidecar.start().then(() => cluster.converged()));
-    const [crd, secrets, waited] = await Promise.all([
+    // For a moment a's sidecar is unsure too, and that would stop the migration whatever is made of b.
+    const waited = await eventually('a to confirm', async () => {
+      const result = await runUvip(a.uvip.kubeconfig(), ['wait', `crd/${gadgets.name}`, '--timeout=0']);
+      return !result.stderr.includes('\n  a: ') && result;
+    });
+    const [crd, secrets] = await Promise.all([
       migrate(a.uvip, `crd/${gadgets.name}`, '--timeout=2s'),
       migrate(a.uvip, 'secrets', '--timeout=2s'),
-      runUvip(a.uvip.kubeconfig(), ['wait', `crd/${gadgets.name}`, '--timeout=0']),
     ]);
     for (const result of [crd, waited]) t.match(result, { code: 1, stdout: /^$/, stderr: /\n {2}b: has .*sidecar/ });
     t.match(secrets, { code: 1, stderr: /storage version is known:\n {2}b: does not answer/ });
@@ -150,6 +131,17 @@ export function promises(t: Test, cluster: Cluster) {
     await b.sidecar.start();
     t.has(await waiting, { code: 0 });
     await cluster.converged();
+    await checkMigrated(t, cluster, gadgets, before);
+  });
+
+  // This leaves b's apiserver down.
+  t.test('an apiserver is killed in mid-run', async (t) => {
+    const gadgets = await new Gadgets('killed').prepare(a.uvip, COUNT);
+    const before = await gadgets.read(a.uvip);
+    const run = await pauseMigration(cluster, b.uvip, gadgets);
+    run.daemon.thaw();
+    await b.apiserver.stop('SIGKILL');
+    t.has(await run.finish(), { code: 0 });
     await checkMigrated(t, cluster, gadgets, before);
   });
 }
