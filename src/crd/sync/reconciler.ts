@@ -24,7 +24,8 @@ const SWEEP = '#sweep';
  * apiserver's identity Lease is missing.
  */
 const REPAIR_PAUSE_MS = 500;
-const CHECKPOINT_PAUSE_MS = 250;
+/** Each new digest is a write of the Lease, which every peer then reads. */
+const CHECKPOINT_PAUSE_MS = { inheriting: 250, saving: 2000 };
 
 export interface ReconcilerOptions {
   readonly cluster: GateCluster;
@@ -102,8 +103,9 @@ export class Reconciler {
     if (!gates.synced) return;
     if (name === FENCE) return this.#rounds.fence(signal);
     if (name === CHECKPOINT) {
-      if (this.#checkpoint.reconcile()) this.#queue.add(CHECKPOINT);
-      return sleep(CHECKPOINT_PAUSE_MS, signal);
+      const inheriting = this.#checkpoint.reconcile();
+      if (inheriting) this.#queue.add(CHECKPOINT);
+      return sleep(CHECKPOINT_PAUSE_MS[inheriting ? 'inheriting' : 'saving'], signal);
     }
 
     if (gate === undefined) return;
