@@ -70,8 +70,17 @@ export class KubeadmCluster {
       symlinkSync(join(ROOT, 'charts'), join(this.#home, 'charts'));
     }
     const kept = this.nodes.filter((node) => node.exists);
+    if (kept.length === 0) return;
+    const booted = Date.now();
     for (const node of kept) await node.boot(this.nodes.length);
-    if (kept.length > 0) await this.moveVirtualIp(kept[0]);
+    await this.moveVirtualIp(kept[0]);
+    // Until its kubelet reports, a pod's status is that of the last run.
+    const { endpoint } = this.connect();
+    const startedAgain = async () => {
+      const { items } = await endpoint.get('/api/v1/namespaces/kube-system/pods?labelSelector=tier=control-plane');
+      return items.every(({ status }) => Date.parse(status.containerStatuses[0].state.running.startedAt) > booted);
+    };
+    await eventually('the control plane to start again', startedAgain, PATIENCE);
     for (const node of kept) await this.ready(node);
   }
 
