@@ -51,12 +51,15 @@ t.test('a CRD inside a built-in group is not taken for a built-in', async (t) =>
   const api = widgets('storagemigration.k8s.io', ['v1alpha9']);
   const before = (await annotations('b'))['uvip.io/resources'];
   await b.uvip.create(CRDS, api.crd);
-  await b.uvip.create(CRDS, widgets('storage.k8s.io', ['v1alpha9']).crd);
+  const shadowed = widgets('storage.k8s.io', ['v1alpha9']);
+  await b.uvip.create(CRDS, shadowed.crd);
   await b.sidecar.restart();
   await cluster.converged();
   t.equal((await annotations('b'))['uvip.io/resources'], before, "it isn't in the Lease, for a peer to revive");
   t.equal(await ask(b, api.path, { method: 'POST', body: api.object('first') }), '201');
   t.ok((await aggregatedResources(b.uvip)).includes('storagemigration.k8s.io/v1alpha9/widgets'));
+  t.equal(await ask(b, shadowed.path, { method: 'POST', body: shadowed.object('first') }), '404', 'as directly');
+  t.notMatch(JSON.stringify(b.sidecar.logs()), 'cannot find a storage version', 'which is not waited for');
 });
 
 for (const [name, damage, warning] of [

@@ -59,7 +59,7 @@ export class HashCheck {
 
   async #compare(crd: Crd, signal: AbortSignal): Promise<'agrees' | 'differs' | 'missing'> {
     const version = listedVersion(crd);
-    if (version === undefined || crd.stage !== 'established' || this.#isBuiltIn(crd.group, version)) return 'agrees';
+    if (version === undefined || crd.stage !== 'established' || this.#isBuiltIn(crd.group)) return 'agrees';
     const path = `/apis/${crd.group}/${version}`;
     const reading = this.#read.get(path) ?? this.#readHashes(path, signal);
     this.#read.set(path, reading);
@@ -83,9 +83,9 @@ export class HashCheck {
     return new Map(list?.resources.map(({ name, storageVersionHash: hash }) => [name, hash]));
   }
 
-  #isBuiltIn(group: string, version: string): boolean {
-    const builtIn = this.#cluster.view().local.catalog?.groups.find((other) => groupName(other) === group);
-    return builtIn?.versions?.some((other) => other.version === version) ?? false;
+  /** The apiserver answers for the whole of such a group itself, so it never serves the CRD, in any version. */
+  #isBuiltIn(group: string): boolean {
+    return this.#cluster.view().local.catalog?.groups.some((other) => groupName(other) === group) ?? false;
   }
 
   /** Another server then answers for that group version, discovery included. */
