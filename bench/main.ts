@@ -8,7 +8,7 @@ import { availableParallelism, cpus, totalmem } from 'node:os';
 import { parseArgs } from 'node:util';
 import { needs } from '../testing/index.ts';
 import { discovery, manyCrds } from './crds.ts';
-import { gate } from './gate.ts';
+import { changesAtOnce, gate, helmInstall } from './gate.ts';
 import { idle, slowList } from './memory.ts';
 import { migration } from './migrate.ts';
 import { plot } from './plot.ts';
@@ -25,6 +25,8 @@ const PARTS = {
   latency,
   discovery,
   gate,
+  helm: helmInstall,
+  burst: changesAtOnce,
   saturation,
   watches,
   list: slowList,

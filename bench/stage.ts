@@ -26,6 +26,8 @@ export const FULL = {
     [25, 1000],
   ],
   crdChanges: 15,
+  chartCrds: 20,
+  changesAtOnce: 200,
   // The controller manager reads discovery every 30 s, so this is one whole cycle.
   writeShare: { idleSeconds: 30, deployments: 10, replicas: 5 },
 };
@@ -44,6 +46,8 @@ export const QUICK: typeof FULL = {
   loadSeconds: 0.3,
   floods: [[8, 8]],
   crdChanges: 1,
+  chartCrds: 2,
+  changesAtOnce: 2,
   writeShare: { idleSeconds: 0.2, deployments: 1, replicas: 1 },
 };
 

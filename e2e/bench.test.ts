@@ -23,6 +23,9 @@ t.test('a short run of the benchmark goes through its default parts', needs('hap
     'watch event',
     'slow reader',
     'Lease renewal',
+    'helm install',
+    'changes at once',
+    'migration of',
   ];
   for (const measure of measures) t.match(stdout, new RegExp(`${measure}.*\\| -?\\d`), measure);
   t.match(stdout, '| merges during all those requests | uvip | 0 |', 'unchanged discovery is not merged again');
