@@ -1,7 +1,7 @@
 // Processes that freeze, die or can't be reached. `a` is old and `b` is new; each test leaves both whole.
 import t from 'tap';
 import { outcome, RETRY } from '../../testing/clients/answers.ts';
-import { eventually, NEW_SERVER, OLD_SERVER, SKEW, startCluster } from '../../testing/index.ts';
+import { eventually, NEW_SERVER, OLD_SERVER, PORTS, SKEW, startCluster } from '../../testing/index.ts';
 import { bugsLogged, CONFIG_MAPS, NAMESPACE, UNKNOWN, warningsFromNow } from '../../testing/fixtures/faults.ts';
 import { startCable } from '../../testing/stand-ins/peers.ts';
 
@@ -9,12 +9,20 @@ const GPU = `${SKEW.deviceClasses.path}/gpu`;
 const SILENT = 'apiserver is unhealthy: it has stopped answering';
 
 let cable;
+let etcdCable;
 const cluster = await startCluster(t, {
   servers: [OLD_SERVER, NEW_SERVER],
   async prepare(cluster) {
     const { sidecar } = cluster.nodes[1];
     cable = await startCable(t, cluster.site.newAddress(), sidecar.endpoint);
     sidecar.settings.flags = [`--advertise-address=${cable.host}`];
+    const { apiserver } = cluster.nodes[1];
+    etcdCable = await startCable(t, cluster.site.newAddress(), {
+      host: new URL(cluster.etcd.url).hostname,
+      port: PORTS.etcd,
+    });
+    const flags = [...apiserver.settings.flags, `--etcd-servers=http://${etcdCable.host}:${PORTS.secure}`];
+    apiserver.settings = { ...apiserver.settings, flags };
   },
 });
 const [a, b] = cluster.nodes;
@@ -101,6 +109,19 @@ t.test('a killed apiserver', async (t) => {
     [],
     'nothing else is logged',
   );
+});
+
+// On a kubeadm node the apiserver talks to that node's etcd alone, and an upgrade restarts it.
+t.test('one apiserver loses its etcd', async (t) => {
+  etcdCable.cut();
+  const onlyThere = [ask(b, GPU), ask(a, GPU)];
+  const newClient = { headers: { 'x-kubernetes-client-version': NEW_SERVER.version } };
+  const caught = await Promise.all([ask(b, NAMESPACE), ask(a, NAMESPACE, newClient)]);
+  t.same(caught, ['200', '200'], 'reads that were sent to it, with or without a hop, go to the healthy server');
+  for (const { sidecar } of [a, b]) await sidecar.sees('b', false);
+  etcdCable.mend();
+  t.same(await Promise.all(onlyThere), ['200', '200'], 'those that nobody else can answer wait for it');
+  await healed();
 });
 
 t.test('etcd is down', async (t) => {

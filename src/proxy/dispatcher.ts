@@ -6,7 +6,7 @@ import { INSTANCE_HEADER, REFUSAL_HEADER } from '../http/protocol.ts';
 import type { Reply } from '../http/reply.ts';
 import type { HeaderRulesSource } from '../identity/header-rules.ts';
 import { Refusal } from '../kube/status.ts';
-import { route, unavailable } from '../routing/route.ts';
+import { route, unavailable, type Route } from '../routing/route.ts';
 import type { UpdateRouting } from '../routing/update-routing.ts';
 import type { View } from '../routing/view.ts';
 import type { Logger } from '../runtime/log.ts';
@@ -30,6 +30,9 @@ export interface DispatcherOptions {
   readonly log: Logger;
 }
 
+/** A stopping apiserver isn't ready either, and answers what it has within this. */
+const MOVE_AFTER_MS = 1000;
+
 /** Finds a server that answers a request, trying another only where that can't apply a write twice. */
 export class Dispatcher {
   readonly #options: DispatcherOptions;
@@ -44,9 +47,11 @@ export class Dispatcher {
     const { cluster, metrics } = this.#options;
     const failed: string[] = [];
     let secondChance = true;
+    // Only once, or servers that share a slow etcd would pass a long list to and fro.
+    const shouldMove = () => secondChance && this.#waitsNeedlessly(request, failed);
     for (;;) {
       const view = cluster.view();
-      const attempt = this.#plan(request, view, failed);
+      const attempt = this.#plan(request, view, failed, shouldMove);
       const { server } = attempt.route;
       let answer: Reply | Streamed;
       try {
@@ -80,17 +85,34 @@ export class Dispatcher {
     }
   }
 
-  #plan(request: ApiRequest, view: View, failed: readonly string[]): Attempt {
-    const { cluster, rules, updateRouting } = this.#options;
-    const { document, pinned } = request;
-    const sources = document && pinned === undefined ? serversFor(document, view) : undefined;
-    const others = pinned === undefined ? [] : view.servers.map(({ id }) => id).filter((id) => id !== pinned);
+  #plan(request: ApiRequest, view: View, failed: readonly string[], shouldMove: () => boolean): Attempt {
+    const { cluster, rules } = this.#options;
     request.route = undefined;
-    const chosen = route(view, request, { updateRouting, sources, failed: failed.concat(others), turn: this.#turn++ });
+    const chosen = this.#route(request, view, failed);
     const backend = cluster.backend(chosen.server);
     if (!backend) throw unavailable('no-healthy-server');
     request.route = chosen;
-    return { request, route: chosen, backend, rules: rules.current };
+    return { request, route: chosen, backend, rules: rules.current, shouldMove };
+  }
+
+  /** Whether a read has waited for a while, and would go to another server now, a healthy one. */
+  #waitsNeedlessly(request: ApiRequest, failed: readonly string[]): boolean {
+    if (!canRepeat(request) || performance.now() - request.readyAt < MOVE_AFTER_MS) return false;
+    try {
+      const { server } = this.#route(request, this.#options.cluster.view(), failed);
+      return server.healthy && server.id !== request.route?.server.id;
+    } catch (error) {
+      if (error instanceof Refusal) return false;
+      throw error;
+    }
+  }
+
+  #route(request: ApiRequest, view: View, failed: readonly string[]): Route {
+    const { updateRouting } = this.#options;
+    const { document, pinned } = request;
+    const sources = document && pinned === undefined ? serversFor(document, view) : undefined;
+    const others = pinned === undefined ? [] : view.servers.map(({ id }) => id).filter((id) => id !== pinned);
+    return route(view, request, { updateRouting, sources, failed: failed.concat(others), turn: this.#turn++ });
   }
 
   #deliver(attempt: Attempt, view: View): Promise<Reply | Streamed> {

@@ -26,6 +26,7 @@ export interface Attempt {
   readonly route: Omit<Route, 'reason'>;
   readonly backend: RequestBackend;
   readonly rules: HeaderRules;
+  readonly shouldMove?: RelayOptions['shouldMove'];
 }
 
 export interface ForwardOptions extends Partial<Pick<RelayOptions, 'hold' | 'outlivesClient' | 'onHead' | 'divert'>> {
@@ -106,7 +107,7 @@ function withSourceAddresses(headers: string[], sender: string): string[] {
 }
 
 async function transmit(
-  { request, route, backend }: Attempt,
+  { request, route, backend, shouldMove }: Attempt,
   outgoing: Outgoing,
   hold: RelayOptions['hold'],
   { outlivesClient, onHead, divert, onRelay }: ForwardOptions,
@@ -124,7 +125,7 @@ async function transmit(
   const onSent = () => void (request.sentAt = performance.now());
   const onOver = shares ? () => connection.sharing-- : undefined;
   const extraHeaders = routeHeaders(route);
-  const relay = new Relay(exchange, { hold, extraHeaders, outlivesClient, onHead, divert, onSent, onOver });
+  const relay = new Relay(exchange, { hold, extraHeaders, outlivesClient, shouldMove, onHead, divert, onSent, onOver });
   onRelay?.(relay);
   if (shares) connection.sharing++;
   const slot = request.isRead ? upstream.waitingReads.add(relay) : undefined;

@@ -34,6 +34,8 @@ export interface RelayOptions {
   readonly extraHeaders: HeaderList;
   /** Whether to wait for the server's answer even though the client has left. */
   readonly outlivesClient?: (() => boolean) | undefined;
+  /** Whether a read that has had no answer yet would be better off at another server. */
+  readonly shouldMove?: (() => boolean) | undefined;
   /** May name another place than the client for the body. Destroying that cancels the request. */
   readonly divert?: ((status: number, headers: HeaderList) => Writable | undefined) | undefined;
   readonly onSent: () => void;
@@ -86,6 +88,10 @@ export class Relay implements Receiver, WaitingRead {
     if (this.#over) return;
     this.#transfer?.abort();
     this.onError(error);
+  }
+
+  move(error: Error): void {
+    if (this.#status === 0 && this.#pending?.options.shouldMove?.()) this.giveUp(error);
   }
 
   /** For a watch in an encoding that uvip doesn't know. After a clean end its client resumes, and doesn't list again. */

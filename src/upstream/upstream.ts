@@ -6,6 +6,8 @@ import { Link, type Destination, type SocketEvents } from './link.ts';
 /** A read that has had no answer yet, and can be tried elsewhere. */
 export interface WaitingRead {
   giveUp(error: Error): void;
+  /** Gives up only if a healthy server can take it. */
+  move(error: Error): void;
 }
 
 export interface UpstreamEvents {
@@ -75,6 +77,10 @@ export class Upstream implements SocketEvents {
 
   giveUpWaitingReads(error: Error): void {
     for (const read of this.waitingReads.values()) read.giveUp(error);
+  }
+
+  moveWaitingReads(error: Error): void {
+    for (const read of this.waitingReads.values()) read.move(error);
   }
 
   /** Fails everything in flight. */

@@ -32,7 +32,7 @@ export async function startImpostor(t, cluster: Cluster, pair: { cert: string; k
 }
 
 /** Passes TCP on to `target` until it is cut, and then drops every byte in silence, as a partition does. */
-export async function startCable(t, host: string, target: Endpoint) {
+export async function startCable(t, host: string, target: Pick<Endpoint, 'host' | 'port'>) {
   const sockets = new Set<Socket>();
   let isCut = false;
   const join = (from: Socket, to: Socket) => {

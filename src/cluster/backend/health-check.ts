@@ -10,7 +10,7 @@ export type HealthState = 'ready' | 'unready' | 'down';
 interface Options {
   readonly local: boolean;
   readonly probe: (signal: AbortSignal) => Promise<ReadyzAnswer>;
-  readonly upstream: Pick<Upstream, 'lastAnswerAt' | 'giveUpWaitingReads' | 'cutConnections'>;
+  readonly upstream: Pick<Upstream, 'lastAnswerAt' | 'giveUpWaitingReads' | 'moveWaitingReads' | 'cutConnections'>;
   readonly log: Logger;
   readonly onChange: (state: HealthState) => void;
 }
@@ -116,6 +116,8 @@ export class HealthCheck {
       else this.#observeInstance(answer.instance);
     }
     this.#record(answer);
+    // An apiserver that has lost its etcd still takes requests, and keeps them for a minute.
+    if (this.state === 'unready') this.#options.upstream.moveWaitingReads(new Error("it isn't ready"));
   }
 
   #onNoAnswer(error: unknown, started: number): void {
