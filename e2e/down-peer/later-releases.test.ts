@@ -71,6 +71,8 @@ t.test('a sidecar that starts beside a long-dead peer reports it as down from th
   t.notMatch(String(headers.warning), /does not answer/);
   t.equal((await reportOnB(({ running }) => !running)).downSince, Math.floor(Date.parse(anHourAgo) / 1000) * 1000);
 
+  // An apiserver collects expired identity Leases as it starts, and may take its own.
+  await a.direct.patch(IDENTITY, { spec: { renewTime: new Date().toISOString().replace('Z', '000Z') } });
   await b.apiserver.start();
   await b.sidecar.start();
   await cluster.converged();

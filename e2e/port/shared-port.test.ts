@@ -125,10 +125,10 @@ t.test('a sidecar in a pod of its own', needs('ip'), async (t) => {
     t.equal((await a.uvip.request('/livez')).status, 503);
     await t.rejects(
       a.direct.request('/livez', { fresh: true }),
-      /ECONNRESET|EPIPE/,
+      { code: /ECONNRESET|EPIPE/ },
       "uvip doesn't answer in its place",
     );
-    await a.sidecar.until('to see a refusal', () => a.sidecar.logs().some(({ err }) => err === 'it is not listening'));
+    await a.sidecar.sees('a', false);
     t.notMatch(a.sidecar.output(), /is a uvip sidecar or a balancer/);
   });
 });

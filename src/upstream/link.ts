@@ -13,6 +13,8 @@ export interface Destination {
   readonly address: HostPort;
   readonly serverName: string;
   readonly authorities: Certificates;
+  /** While that server is down, this sidecar's own listener gets its connections, and can only reset them. */
+  readonly sharesPort?: boolean;
 }
 
 /** A client connection that gets HTTP/2 connections of its own. */
@@ -106,7 +108,7 @@ export class Link {
 
   /** Sessions are never resumed, so every connection has had its certificate checked before a byte is sent. */
   #dial(protocol: 'h2' | 'http/1.1'): TLSSocket {
-    const { address, serverName } = this.destination;
+    const { address, serverName, sharesPort } = this.destination;
     const socket = connect({
       ...address,
       secureContext: this.#context,
@@ -125,8 +127,18 @@ export class Link {
       clearTimeout(timer);
     });
     socket.once('close', () => clearTimeout(timer));
-    socket.on('error', (error: Error) => connected || this.#events.onConnectError(error));
+    socket.on('error', (error: Error) => {
+      if (connected) return;
+      // In place, since the requests that wait for this connection get the same error next.
+      if (sharesPort && isReset(error)) Object.assign(error, { message: 'it is not listening', code: 'ECONNREFUSED' });
+      this.#events.onConnectError(error);
+    });
     this.#events.onSocket(socket);
     return socket;
   }
+}
+
+/** Without an errno the server may have closed the connection in an orderly way, as a busy apiserver does. */
+function isReset({ code, errno }: NodeJS.ErrnoException): boolean {
+  return errno !== undefined && (code === 'ECONNRESET' || code === 'EPIPE');
 }

@@ -46,7 +46,7 @@ export class Backend {
     this.#access = credentials.apiserver.current;
     const pairs = { own: ownPair(this.#access), proxy: credentials.proxyPair.current };
     const upstream = new Upstream(this.#destination(), pairs, {
-      onConnectError: (error) => this.health.onConnectError(this.#asRefusal(error) ?? error),
+      onConnectError: (error) => this.health.onConnectError(error),
       onHangUp: () => this.health.onHangUp(),
     });
     this.upstream = upstream;
@@ -151,19 +151,11 @@ export class Backend {
     this.#options.onChange();
   }
 
-  /** While the apiserver is down, a sidecar that shares its port gets its connections, and can only reset them. */
-  #asRefusal({ code, errno }: NodeJS.ErrnoException): Error | undefined {
-    // Without an errno the server closed the connection in an orderly way, as a busy apiserver may.
-    const wasReset = errno !== undefined && (code === 'ECONNRESET' || code === 'EPIPE');
-    if (!wasReset || this.address || !this.#access.vouchedUser) return undefined;
-    return Object.assign(new Error('it is not listening'), { code: 'ECONNREFUSED' });
-  }
-
   #destination(): Destination {
-    const { server, serverName, authorities } = this.#access;
+    const { server, serverName, authorities, vouchedUser } = this.#access;
     return this.address
       ? { address: this.address, serverName: APISERVER_NAME, authorities }
-      : { address: server, serverName, authorities };
+      : { address: server, serverName, authorities, sharesPort: vouchedUser !== undefined };
   }
 
   /** The hop header keeps a peer, or Kubernetes' own peer proxy, from passing the call on. */

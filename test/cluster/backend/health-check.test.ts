@@ -7,6 +7,7 @@ for (const peer of [undefined, 'b']) {
   t.test(`a 429 leaves ${peer ? 'a peer' : 'the local apiserver'} ready, and a 500 does not`, async (t) => {
     const statuses = [200, 429, 500];
     const states: string[] = [];
+    const moved: string[] = [];
     const headers = peer ? ['x-uvip-sidecar', 'first'] : [];
     const own: any = {
       async send() {
@@ -18,7 +19,7 @@ for (const peer of [undefined, 'b']) {
     const health = new HealthCheck({
       local: !peer,
       probe: (signal) => probeReadyz({ own, anonymous: own }, peer, signal),
-      upstream: {} as any,
+      upstream: { moveWaitingReads: () => moved.push(health.state) } as any,
       log: recordingLog().log,
       onChange() {},
     });
@@ -28,5 +29,6 @@ for (const peer of [undefined, 'b']) {
     stop.abort();
     await running;
     t.strictSame(states.slice(0, 4), [undefined, 'ready', 'ready', 'unready']);
+    t.strictSame(moved, ['unready'], 'only the 500 moves the reads that wait for it');
   });
 }
