@@ -1,109 +1,17 @@
-// G4: the promises hold across crashes, and no gate stays shut once the cause is gone.
+// G4: no gate stays shut once the cause is gone.
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
 import { parse } from 'yaml';
 import { fenceName } from '../../src/crd/sync/fence.ts';
-import { crdGone, eventually, NEW, OLD, ROOT, startCluster } from '../../testing/index.ts';
-import { audit, JSON_STORAGE, serverId, storedVersion, Writers } from '../../testing/workloads/crd-ledger.ts';
-import { startWebhook, WEBHOOKS } from '../../testing/stand-ins/webhook.ts';
+import { crdGone, eventually, NEW, ROOT } from '../../testing/index.ts';
+import { JSON_STORAGE, storedVersion } from '../../testing/workloads/crd-ledger.ts';
+import { WEBHOOKS } from '../../testing/stand-ins/webhook.ts';
 import { confirmed, CRDS, Widgets } from '../../testing/fixtures/widgets.ts';
+import { accepted, isClosed, metric, NO_HOP, startGatedPair } from './gated-pair.ts';
 
-/** Otherwise a CRD change through `a` would hop to `b`, whose sidecar would then be the one that makes it. */
-const NO_HOP = '--update-routing=local';
-const FLAGS = [NO_HOP, '--crd-barrier-timeout=60s', '--crd-write-timeout=1s'];
-const cluster = await startCluster(t, {
-  servers: [OLD, NEW].map((version) => ({ version, flags: [JSON_STORAGE] })),
-  storageVersionApi: true,
-  sidecar: { flags: FLAGS },
-});
-const [a, b] = cluster.nodes;
-const [idOfA, idOfB] = await Promise.all(cluster.nodes.map(serverId));
-const webhook = await startWebhook(t, cluster);
-await webhook.register();
-const bystander = new Widgets('bystander');
-confirmed(await bystander.install(a.uvip));
-
-const metric = async (node, name: string, labels?) => (await node.sidecar.metrics()).sum(name, labels);
-const isClosed = (node, { name }: Widgets) => metric(node, 'uvip_crd_gate_closed_age_seconds', { crd: name });
-const accepted = (node, widgets: Widgets, name: string) =>
-  eventually('a write to be accepted', async () => (await widgets.apply(node.uvip, name)).status < 300);
-const agreed = (widgets: Widgets, version: string) =>
-  eventually(
-    `both entries to show ${version}`,
-    async () => (await widgets.published(a.direct)).entries.join() === `${version},${version}`,
-  );
-
-/** What is waiting inside an apiserver when b is at that step of a change through a. */
-const STEPS = {
-  drain: ({ name }) => name === 'slow',
-  hold: ({ resource, name, dryRun }) =>
-    resource.resource === 'customresourcedefinitions' && name.startsWith('widgets.') && !dryRun,
-  fence: ({ name }) => name === fenceName(idOfB),
-  publish: ({ object }) =>
-    object.status?.storageVersions?.some(
-      (entry) => entry.apiServerID === idOfB && entry.encodingVersion.endsWith('/v2'),
-    ),
-};
-const VICTIMS = {
-  'the other sidecar': { daemon: b.sidecar, steps: ['drain', 'hold', 'fence', 'publish'] },
-  'the other apiserver': { daemon: b.apiserver, steps: ['drain', 'hold', 'fence', 'publish'] },
-  'the sidecar that makes the change': { daemon: a.sidecar, steps: ['hold', 'publish'] },
-};
-
-for (const [victim, { daemon, steps }] of Object.entries(VICTIMS)) {
-  for (const step of steps) {
-    t.test(`${victim} is killed at the ${step}`, async (t) => {
-      const widgets = new Widgets(`${daemon.name.replace(' ', '-')}-${step}`);
-      const revision = await cluster.etcd.revision();
-      confirmed(await widgets.install(a.uvip));
-      const writers = await new Writers(widgets).start(cluster.nodes, 'uvip');
-      t.teardown(() => writers.stop());
-
-      const trap = webhook.catchNext(STEPS[step]);
-      if (step === 'drain') {
-        widgets.apply(b.uvip, 'slow', { via: idOfB, after: '1' }).catch(() => {});
-        await trap.caught;
-      }
-      const change = widgets.change(a.uvip, { storage: 'v2' }).catch(() => undefined);
-      await trap.caught;
-      await eventually("b's gate to close", () => isClosed(b, widgets));
-
-      await daemon.stop('SIGKILL');
-      // The change stays in flight until the new process is up, so that only an adopted hold keeps its gate shut.
-      if (step !== 'hold') trap.release();
-      await daemon.start();
-      if (step === 'hold' && daemon === b.sidecar) {
-        await accepted(b, bystander, 'b');
-        t.equal((await widgets.apply(b.uvip, 'early')).status, 503);
-      }
-      trap.release();
-      await cluster.converged();
-
-      // A client tries again if its connection broke, the webhook timed out, or it was warned of a dead sidecar.
-      const first = await change;
-      confirmed(
-        first?.status === 200 && !first.headers.warning ? first : await widgets.change(a.uvip, { storage: 'v2' }),
-      );
-      writers.after = 2;
-      await writers.progress();
-      await agreed(widgets, 'v2');
-      const verdict = await audit(cluster, widgets, revision);
-      t.has(verdict, { stale: 0, offDefinition: 0, offAllEntries: 0 });
-      // While b's apiserver is down, a serves what was sent to b.
-      if (daemon !== b.apiserver) t.equal(verdict.offEntry, 0);
-      // A 502 is for a write that was inside the apiserver when it died.
-      const unexpected = writers.refusals.filter(
-        ({ status, headers }) => status !== 502 && !(status === 503 && headers['retry-after']),
-      );
-      t.same(
-        unexpected.map(({ text }) => text),
-        [],
-      );
-    });
-  }
-}
+const { cluster, a, b, idOfA, idOfB, webhook, bystander, agreed } = await startGatedPair(t);
 
 t.test('a restart with nothing changed rewrites no StorageVersion', async (t) => {
   await b.sidecar.restart();

@@ -1,77 +1,32 @@
 // Each run waits for Leases to be renewed, so the runs of one test go side by side.
-import { join } from 'node:path';
 import t from 'tap';
 import { fenceName } from '../../src/crd/sync/fence.ts';
 import { VERSION } from '../../src/version.ts';
 import { asVersion } from '../../testing/clients/answers.ts';
 import { confirmed, Widgets } from '../../testing/fixtures/widgets.ts';
-import {
-  DIST,
-  eventually,
-  grant,
-  NEW,
-  NEW_SERVER,
-  OLD,
-  OLD_SERVER,
-  SKEW,
-  startCluster,
-  startCommand,
-} from '../../testing/index.ts';
-import { runUvip } from '../../testing/programs/uvip.ts';
+import { eventually, grant, NEW, NEW_SERVER, OLD, OLD_SERVER, SKEW, startCluster } from '../../testing/index.ts';
 import { startWebhook, WEBHOOKS } from '../../testing/stand-ins/webhook.ts';
 import { serverId } from '../../testing/workloads/crd-ledger.ts';
+import { nameOf, status, watch } from './commands.ts';
 
-/** Longer than it takes to see that a server has stopped, so that there is a time when it is down and remembered. */
-const SHORT_MEMORY = { flags: ['--peer-memory=35s'] };
 const cluster = await startCluster(t, {
   servers: [
     { ...OLD_SERVER, sidecar: { flags: ['--update-routing=newest'] } },
-    { ...NEW_SERVER, sidecar: SHORT_MEMORY },
+    { ...NEW_SERVER, sidecar: { flags: ['--peer-memory=35s'] } },
   ],
   storageVersionApi: true,
   audit: true,
 });
 const [a, b] = cluster.nodes;
 const NAMESPACE = '/api/v1/namespaces/default';
-const nameOf = ({ apiVersion, plural }) => `${apiVersion}/${plural}`;
-
-async function status(kubeconfig: string, ...args: string[]) {
-  const result = await runUvip(kubeconfig, ['status', ...args]);
-  return { ...result, json: args.includes('json') && result.stdout ? JSON.parse(result.stdout) : undefined };
-}
-
-/** Starts `uvip status --watch`. `next` waits for output that comes after the last that it gave. */
-function watch(kubeconfig: string, output: 'text' | 'json') {
-  const command = [process.execPath, join(DIST, 'main.js'), 'status', '--watch', '-o', output];
-  const run = startCommand(command, { env: { KUBECONFIG: kubeconfig } });
-  t.teardown(run.stop);
-  const all = (): any[] => {
-    const { stdout } = run.result;
-    if (output === 'text') return stdout.split(/^--- .*\n/m).slice(1);
-    return stdout
-      .split('\n')
-      .slice(0, -1)
-      .map((line) => JSON.parse(line));
-  };
-  let seen = 0;
-  async function next(what: string, matches: (update: any) => unknown) {
-    seen = await eventually(what, () => {
-      const index = all().findIndex((update, i) => i >= seen && matches(update));
-      if (index < 0) throw new Error(`the last is ${JSON.stringify(all().at(-1))} ${run.result.stderr}`);
-      return index + 1;
-    });
-    return all()[seen - 1];
-  }
-  return { all, next, stop: run.stop };
-}
 
 for (const name of ['x', 'y', 'z']) await b.direct.create(SKEW.deviceClasses.path, SKEW.deviceClasses.object(name));
 await a.direct.create(SKEW.leaseCandidates.path, SKEW.leaseCandidates.object('x'));
 const widgets = new Widgets('status');
 confirmed(await widgets.install(a.uvip));
 confirmed(await widgets.change(a.uvip, { storage: 'v2' }));
-const watchOfA = watch(a.uvip.kubeconfig(), 'text');
-const watchOfB = watch(b.direct.kubeconfig(), 'json');
+const watchOfA = watch(t, a.uvip.kubeconfig(), 'text');
+const watchOfB = watch(t, b.direct.kubeconfig(), 'json');
 
 t.test('a healthy control plane in mid-upgrade', async (t) => {
   // The least that the command needs.
@@ -209,45 +164,4 @@ t.test('the only new server is remembered until an operator acts', async (t) => 
   t.match(text, /deviceclasses +objects unknown: b is down/);
   t.match(text, /It is remembered until/);
   t.match(text, /Bring it back, .* uvip forget b$/m);
-});
-
-t.test('--watch outlasts the server that it asks', async (t) => {
-  const away = await watchOfB.next('the loss of the API', ({ apiservers }) => apiservers.length === 0);
-  t.match(away, { safe: false, verdict: 'unknown', problems: [/the Leases can't be read/] });
-  const c = await cluster.addNode({ ...NEW_SERVER, sidecar: SHORT_MEMORY });
-  await Promise.all([b, c].map((node) => node.apiserver.start().then(() => node.sidecar.start())));
-  await watchOfB.next('three healthy nodes', ({ safe, apiservers }) => safe && apiservers.length === 3);
-  t.has(await watchOfA.stop(), { code: 0, stderr: '' });
-});
-
-t.test('the last old node is replaced by one of another name, with no manual step', async (t) => {
-  const stoppedAt = Date.now();
-  await Promise.all([a.apiserver.stop(), a.sidecar.stop()]);
-  const down = await watchOfB.next('the outage of a', ({ apiservers }) => apiservers[0]?.down?.since);
-  t.has(down, { safe: false, apiservers: [{ safe: true }, { safe: false }, { safe: false }] });
-  t.strictSame(
-    down.apiservers.map((server) => server.unavailableWhileDown),
-    [[nameOf(SKEW.leaseCandidates)], [], []],
-    'what is lost is listed once',
-  );
-  const { since, forgetAt } = down.apiservers[0].down;
-  t.ok(Date.parse(since) > stoppedAt - 60_000 && Date.parse(since) < Date.parse(forgetAt), `${since} to ${forgetAt}`);
-
-  await watchOfB.next('a to be forgotten', ({ apiservers }) => apiservers[0]?.forgotten);
-  t.equal((await b.uvip.request(SKEW.leaseCandidates.path)).status, 404);
-  const [text, counted] = await Promise.all([
-    status(b.uvip.kubeconfig(), '--timeout=1m'),
-    status(b.uvip.kubeconfig(), '--timeout=1m', '--apiservers=3'),
-  ]);
-  t.match(text, { code: 0, stdout: /^a has been forgotten/m });
-  t.notMatch(text.stdout, '503');
-  t.match(counted, { code: 3, stdout: /3 apiservers were expected, but 2/ });
-
-  t.has(await watchOfB.stop(), { code: 0, stderr: '' });
-  const printed = watchOfB.all().map((update) => JSON.stringify(update));
-  t.same(
-    printed.filter((update, i) => update === printed[i - 1]),
-    [],
-    'only changes were printed',
-  );
 });

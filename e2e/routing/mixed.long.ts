@@ -1,7 +1,7 @@
 // uvip among apiservers that have Kubernetes' own peer proxy on, while it is being installed one node at a time.
 import t from 'tap';
-import { aggregatedResources, asVersion, outcome, outcomesDuring, RETRY } from '../testing/clients/answers.ts';
-import { eventually, NEW, NEW_SERVER, OLD_SERVER, PORTS, SKEW, startCluster } from '../testing/index.ts';
+import { aggregatedResources, asVersion, outcome, outcomesDuring, RETRY } from '../../testing/clients/answers.ts';
+import { eventually, NEW, NEW_SERVER, OLD_SERVER, PORTS, SKEW, startCluster } from '../../testing/index.ts';
 
 const NAMESPACE = '/api/v1/namespaces/default';
 const UNKNOWN = '/apis/nothing.example.com/v1/things';

@@ -1,13 +1,13 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
-import { needs, startCommand } from '../testing/index.ts';
+import { needs, startCommand } from '../../testing/index.ts';
 
 t.test('a short run of the benchmark goes through its default parts', needs('haproxy', 'h2load'), async (t) => {
   const plotFile = join(t.testdir(), 'plot.svg');
   const bench = startCommand([
     process.execPath,
-    join(import.meta.dirname, '../bench/main.ts'),
+    join(import.meta.dirname, '../../bench/main.ts'),
     '--quick',
     `--plot=${plotFile}`,
   ]);
