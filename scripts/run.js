@@ -38,13 +38,13 @@ async function runTests(suites, args) {
 const unit = () => ({ title: 'Unit tests', folder: 'test', files: testsIn('test'), jobs: 2, timeout: 120 });
 // A control plane keeps about one core busy, so two files at a time fill a small machine.
 const e2e = () => ({ title: 'End-to-end tests', folder: 'e2e', files: testsIn('e2e'), jobs: 2, timeout: 600 });
+const long = () => ({ ...e2e(), title: 'Long end-to-end tests', files: testsIn('e2e', /\.long\.ts$/), timeout: 1800 });
 const older = (pair) => ({
-  ...e2e(),
+  ...long(),
   title: `End-to-end tests on ${pair.replace(',', ' + ')}`,
-  files: testsIn('e2e', /^e2e\/(routing|discovery|crd)\/[^/]*\.test\.ts$/),
+  files: testsIn('e2e', /^e2e\/(routing|discovery|crd)\/[^/]*\.(test|long)\.ts$/),
   env: { UVIP_E2E_VERSIONS: pair },
 });
-const long = () => ({ ...e2e(), title: 'Long end-to-end tests', files: testsIn('e2e', /\.long\.ts$/), timeout: 1800 });
 const script = (file) => (args) => exitCodeOf('node', [file, ...args]);
 
 async function compat(args) {
@@ -72,11 +72,11 @@ const TASKS = {
   unit: { tools: [], build: true, start: (args) => runTests([unit()], args) },
   e2e: { tools: E2E_TOOLS, build: true, start: (args) => runTests([e2e()], args) },
   older: {
-    tools: OLDER_PAIRS.flatMap(controlPlane),
+    tools: [...OLDER_PAIRS.flatMap(controlPlane), 'helm'],
     build: true,
     start: (args) => runTests(OLDER_PAIRS.map(older), args),
   },
-  long: { tools: CONTROL_PLANE, build: true, start: (args) => runTests([long()], args) },
+  long: { tools: E2E_TOOLS, build: true, start: (args) => runTests([long()], args) },
   compat: { tools: CONTROL_PLANE, build: true, start: compat },
   image: { tools: CONTROL_PLANE, build: true, start: script('e2e/image/main.ts') },
   kind: { tools: [...CONTROL_PLANE, 'helm'], build: true, start: script('e2e/kind/main.ts') },

@@ -25,6 +25,22 @@ jobs:
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
+  long:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v2
+      - name: Allow user namespaces, which give each apiserver its own hostname
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Install the balancer and the load generator
+        run: |
+          sudo apt-get update
+          sudo apt-get install --no-install-recommends haproxy nghttp2-client
+      - run: npm run e2e:long
+
   compat:
     runs-on: ubuntu-24.04
     timeout-minutes: 20

@@ -59,14 +59,16 @@ t.test("Prometheus finds a static pod's port in its annotation", needs('promtool
     config,
     'pods',
   ]).done;
-  t.same(
-    JSON.parse(stdout).map(({ labels }) => [labels.__address__, labels.job]),
-    [
-      ['127.0.0.5:9643', 'uvip'],
-      ['[::1]:9644', 'uvip'],
-      [undefined, undefined],
-    ],
-  );
+  // promtool lists the targets in no fixed order.
+  const targets = JSON.parse(stdout).map(({ discoveredLabels, labels }) => [
+    discoveredLabels.__meta_kubernetes_pod_ip,
+    [labels.__address__, labels.job],
+  ]);
+  t.same(Object.fromEntries(targets), {
+    '127.0.0.5': ['127.0.0.5:9643', 'uvip'],
+    '::1': ['[::1]:9644', 'uvip'],
+    '127.0.0.6': [undefined, undefined],
+  });
 });
 
 t.test('a name stays text', async (t) => {
