@@ -9,7 +9,12 @@ import { measured } from './usage.ts';
 const LEASES = '/apis/coordination.k8s.io/v1/namespaces/default/leases';
 const PAUSE_MS = 20;
 
-export type Under = (name: string, load: () => Promise<number>) => Promise<number>;
+/** `steady` is in seconds from the start. Only the slowest answer is taken from outside it too. */
+export type Under = (
+  name: string,
+  load: () => Promise<number>,
+  steady?: { from: number; to: number },
+) => Promise<number>;
 
 /** Gives a function that runs a load beside them, records how they fared, and gives the load's rate. */
 export async function bystanders({ cluster, node, results }: Stage): Promise<Under> {
@@ -31,7 +36,7 @@ export async function bystanders({ cluster, node, results }: Stage): Promise<Und
     { what: "a modest client's GET", as: cluster.users.alice, path: CHEAP_OBJECT },
   ];
 
-  return async (name, load) => {
+  return async (name, load, { from, to } = { from: 0, to: Infinity }) => {
     const clients = kinds.map(({ what, as, path, options, pauseMs = PAUSE_MS }) => {
       const http2 = node.uvip.connect(as);
       const ask = () => node.uvip.request(path, { as, http2, ...options?.() });
@@ -39,12 +44,16 @@ export async function bystanders({ cluster, node, results }: Stage): Promise<Und
     });
     await Promise.all(clients.map(({ ask }) => ask()));
     let loaded = true;
+    let slowest = 0;
+    const begun = performance.now();
     const measuring = measured([node.sidecar.pid!], load).finally(() => (loaded = false));
     const asking = clients.map(async (client) => {
       while (loaded) {
         const started = performance.now();
         if ((await client.ask()).status !== 200) client.failures++;
-        client.latencies.push(performance.now() - started);
+        const ms = performance.now() - started;
+        slowest = Math.max(slowest, ms);
+        if (started >= begun + from * 1000 && started + ms <= begun + to * 1000) client.latencies.push(ms);
         await sleep(client.pauseMs);
       }
       client.http2.close();
@@ -57,6 +66,7 @@ export async function bystanders({ cluster, node, results }: Stage): Promise<Und
     for (const { what, latencies } of clients.filter(({ pauseMs }) => pauseMs === PAUSE_MS)) {
       results.add(`${what}, 99th percentile (ms)`, name, quantile(latencies, 0.99));
     }
+    results.add("those clients' slowest answer, the load's start and end included (ms)", name, slowest);
     const failures = clients.reduce((sum, { failures }) => sum + failures, 0);
     results.add("those clients' and /readyz's answers other than 200", name, failures);
     return result;

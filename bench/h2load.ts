@@ -8,6 +8,8 @@ export interface Load {
   /** Requests in all, or else `seconds`. */
   requests?: number;
   seconds?: number;
+  /** Before `seconds`, and not counted. */
+  warmUpSeconds?: number;
   connections: number;
   /** Per connection. */
   streams: number;
@@ -29,6 +31,7 @@ export function h2loadCommand(load: Load): string[] {
   return [
     systemProgram('h2load') ?? 'h2load',
     requests ? `-n${requests}` : `-D${seconds}`,
+    ...(load.warmUpSeconds ? [`--warm-up-time=${load.warmUpSeconds}`] : []),
     ...(http1 ? ['--h1', `-c${connections * streams}`] : [`-c${connections}`, `-m${streams}`]),
     ...(perSecond ? [`--rps=${perSecond / connections}`] : []),
     ...(token ? ['-H', `authorization: Bearer ${token}`] : []),

@@ -22,12 +22,14 @@ export async function saturation(stage: Stage): Promise<void> {
 async function underGets({ node, size, token, results }: Stage, under: Under): Promise<void> {
   const url = node.uvip.url + CHEAP_OBJECT;
   const seconds = Math.ceil(size.loadSeconds);
+  const warmUpSeconds = Math.floor(size.loadSeconds / 2);
   function gets(name: string, connections: number, streams: number, perSecond?: number) {
-    return under(name, async () => {
+    const load = async () => {
       const { answered, refused } = await h2load({
         url,
         token,
         seconds,
+        warmUpSeconds,
         connections,
         streams,
         perSecond,
@@ -38,7 +40,8 @@ async function underGets({ node, size, token, results }: Stage, under: Under): P
       if (refused > shed) throw new Error(`${refused} requests were refused, but only ${shed} with 429`);
       results.add('429s (per second)', name, refused / seconds);
       return answered / seconds;
-    });
+    };
+    return under(name, load, { from: warmUpSeconds, to: warmUpSeconds + seconds });
   }
   await h2load({ url, token, requests: size.requests * 4, connections: 8, streams: 8 });
   await under('no load', () => sleep(size.loadSeconds * 1000, 0));

@@ -17,7 +17,8 @@ interface Waiting extends Entry {
   readonly reject: (error: Error) => void;
 }
 
-const REQUESTS_PER_TURN = 32;
+const REQUESTS_PER_TURN = 24;
+const REFUSALS_PER_TURN = 24;
 /** Headers of this size take about as long as the rest of a request. */
 const HEADER_BYTES_PER_COST = 8 * 1024;
 /** The objects of one open request. */
@@ -28,12 +29,19 @@ const LONGEST_WAIT_MS = 10_000;
 export class Admission {
   readonly senders = new Senders();
   readonly #queue: FairQueue<Waiting>;
+  /**
+   * Turned away, and not yet told. A client that ignores Retry-After asks again at once, so answering thousands
+   * together would make every turn read thousands more, and leave no time for anything else.
+   */
+  readonly #refused: FairQueue<Waiting>;
   readonly #metrics: LoadMetrics;
   #budget = REQUESTS_PER_TURN;
   #scheduled = false;
 
+  /** Refusals that wait may take `capacityBytes` again. */
   constructor(capacityBytes: number, metrics: LoadMetrics) {
     this.#queue = new FairQueue(capacityBytes);
+    this.#refused = new FairQueue(capacityBytes);
     this.#metrics = metrics;
   }
 
@@ -42,7 +50,7 @@ export class Admission {
   }
 
   get bytes(): number {
-    return this.#queue.bytes;
+    return this.#queue.bytes + this.#refused.bytes;
   }
 
   /** Undefined if the request may start at once. Rejects with a Refusal. */
@@ -58,7 +66,9 @@ export class Admission {
       const { flow, urgent } = this.senders.flowOf(request);
       const bytes = REQUEST_BYTES + size;
       const waiting = { flow, urgent, cost, bytes, since: performance.now(), request, resolve, reject };
-      for (const shed of this.#queue.push(waiting)) this.#shed(shed, 'queue-full');
+      for (const refused of this.#queue.push(waiting)) {
+        for (const overflow of this.#refused.push(refused)) this.#shed(overflow, 'queue-full');
+      }
       this.#schedule();
     });
   }
@@ -78,7 +88,8 @@ export class Admission {
       else if (now - waiting.since > LONGEST_WAIT_MS) this.#shed(waiting, 'queue-timeout');
       else waiting.resolve();
     }
-    if (this.#queue.size > 0) this.#schedule();
+    for (const refused of this.#refused.take(REFUSALS_PER_TURN)) this.#shed(refused, 'queue-full');
+    if (this.#queue.size + this.#refused.size > 0) this.#schedule();
   }
 
   #shed({ reject }: Waiting, cause: 'queue-full' | 'queue-timeout'): void {

@@ -1,4 +1,6 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import t from 'tap';
+import { Admission } from '../../../src/proxy/load/admission.ts';
 import { ca, PODS, shed, startRig } from '../rig.ts';
 
 const LEASE = '/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/x';
@@ -55,6 +57,36 @@ t.test(
     const refused = flood.filter(({ status }) => status === 429);
     t.match(refused[0], { headers: { 'retry-after': '1', 'x-uvip-refusal': 'overloaded' }, json: { kind: 'Status' } });
     t.same(await shed(rig), { 'queue-full': refused.length });
+  },
+);
+
+t.test(
+  'refusals go out no faster than requests start, so a client that asks again at once starves nobody',
+  async (t) => {
+    const request = {
+      identity: { kind: 'anonymous' },
+      info: { isResource: true },
+      exchange: { headers: [], target: '', connection: { address: '127.0.0.1' } },
+    };
+    const capacity = 1000 * 8192;
+    const admission = new Admission(capacity, { shed() {} });
+    const count = { started: 0, refused: 0 };
+    const ask = () =>
+      Promise.resolve(admission.admit(request)).then(
+        () => count.started++,
+        () => count.refused++,
+      );
+
+    const flood = many(1900, ask);
+    await nextTurn();
+    await nextTurn();
+    t.ok(count.refused > 0 && count.refused <= count.started, JSON.stringify(count));
+    t.ok(admission.bytes > capacity, 'those that wait count as buffers');
+
+    const more = many(5000, ask);
+    t.equal(admission.bytes, 2 * capacity, 'beyond that, they are refused at once');
+    await Promise.all([flood, more]);
+    t.equal(admission.bytes, 0);
   },
 );
 
