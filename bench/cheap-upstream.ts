@@ -1,8 +1,9 @@
 // Answers with watch events at the rate that the query asks for, or else with a list that never ends.
+import { createServer as createHttp1Server } from 'node:http';
 import { createServer } from 'node:http2';
 import { Readable } from 'node:stream';
 
-const { host, port, objectBytes } = JSON.parse(process.argv[2]);
+const { host, port, http1Port, objectBytes } = JSON.parse(process.argv[2]);
 const TICK_MS = 10;
 const listPiece = Buffer.alloc(64 * 1024, ' ');
 
@@ -32,13 +33,22 @@ setInterval(() => {
   }
 }, TICK_MS);
 
+function answer(path: string, stream: any): void {
+  const perSecond = Number(/perSecond=([\d.]+)/.exec(path)?.[1]);
+  if (!perSecond) return void Readable.from(endlessList()).pipe(stream);
+  watchers.set(stream, { perSecond, due: Math.random() });
+  stream.on('close', () => watchers.delete(stream));
+}
+
+const headers = { 'content-type': 'application/json' };
 const options = { maxSessionMemory: 2 ** 20, streamResetBurst: 100_000, streamResetRate: 100_000 };
 createServer(options)
   .on('stream', (stream, { ':path': path = '' }) => {
-    stream.on('error', () => {}).respond({ 'content-type': 'application/json' });
-    const perSecond = Number(/perSecond=([\d.]+)/.exec(path)?.[1]);
-    if (!perSecond) return void Readable.from(endlessList()).pipe(stream);
-    watchers.set(stream, { perSecond, due: Math.random() });
-    stream.on('close', () => watchers.delete(stream));
+    stream.on('error', () => {}).respond(headers);
+    answer(path, stream);
   })
   .listen({ host, port });
+createHttp1Server(({ url = '' }, response) => {
+  response.writeHead(200, headers).flushHeaders();
+  answer(url, response);
+}).listen({ host, port: http1Port });

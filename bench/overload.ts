@@ -6,7 +6,7 @@ import { connect } from 'node:tls';
 import type { Under } from './bystanders.ts';
 import { h2load, h2loadCommand } from './h2load.ts';
 import type { Stage } from './stage.ts';
-import { CHEAP, CHEAP_OBJECT, cheapWatch } from './stand-in.ts';
+import { CHEAP, CHEAP_OBJECT, cheapWatch, stalling } from './stand-in.ts';
 import { MIB, residentBytes } from './usage.ts';
 
 export async function connectAtOnce({ node, size, token, results }: Stage, under: Under): Promise<void> {
@@ -30,7 +30,7 @@ export async function stalledReaders({ node, contenders, size, results }: Stage,
   await under(name, async () => {
     for (const http2 of sessions) {
       const open = async (_, i: number) => {
-        const { stream } = await node.uvip.open(i % 2 ? CHEAP : cheapWatch(100), { http2 });
+        const { stream } = await node.uvip.open(stalling(i % 2 ? CHEAP : cheapWatch(100)), { http2 });
         stream.on('error', () => {});
         if (i % 2 === 0) watches.push(stream);
       };

@@ -10,11 +10,13 @@ import { OBJECT_BYTES, type Stage } from './stage.ts';
 export const CHEAP = '/api/v1/namespaces/cheap/configmaps';
 export const CHEAP_OBJECT = `${CHEAP}/x`;
 export const cheapWatch = (perSecond: number) => `${CHEAP}?watch=1&resourceVersion=1&perSecond=${perSecond}`;
+/** HAProxy stops reading a whole HTTP/2 connection for one stalled stream, so these get one of HTTP/1.1 each. */
+export const stalling = (path: string) => `${path}${path.includes('?') ? '&' : '?'}stalling=1`;
 
 export async function behindStandIn({ cluster, node, contenders }: Stage, work: () => Promise<void>): Promise<void> {
   const { site } = cluster;
   const front = new Endpoint(site, cluster.balancer.host);
-  const streams = { host: site.newAddress(), port: front.port, objectBytes: OBJECT_BYTES };
+  const streams = { host: site.newAddress(), port: front.port, http1Port: front.port + 1, objectBytes: OBJECT_BYTES };
   const serving = await node.issueServingPair();
   const apiserver = `server apiserver ${node.direct.host}:${node.direct.port} ssl verify required ca-file ${site.files.ca}`;
   const pairs = { uvip: site.users.uvip, [FRONT_PROXY_NAME]: site.users.frontProxy };
@@ -22,12 +24,16 @@ export async function behindStandIn({ cluster, node, contenders }: Stage, work: 
         mode http
         bind ${front.host}:${front.port} ssl crt ${site.write('stand-in.pem', pemOf(serving))} alpn h2,http/1.1 verify optional ca-file ${site.write('stand-in-cas.pem', `${site.ca.cert}\n${site.frontProxyCa.cert}\n`)}
         http-request return status 200 content-type application/json file ${site.write('object.json', 'x'.repeat(OBJECT_BYTES))} if { path ${CHEAP_OBJECT} }
+        use_backend stalling if { url_param(stalling) -m found }
         use_backend streams if { path ${CHEAP} }
         use_backend %[ssl_c_s_dn(cn)] if { ssl_c_used }
         default_backend plain
       backend streams
         mode http
         server streams ${streams.host}:${streams.port} proto h2
+      backend stalling
+        mode http
+        server stalling ${streams.host}:${streams.http1Port}
       backend plain
         mode http
         ${apiserver}
