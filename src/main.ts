@@ -10,7 +10,8 @@ if (major < 24 || (major === 24 && minor < 15)) {
 // V8 sizes its young generation from the machine's memory, which costs a sidecar up to 100 MiB and saves it no CPU.
 // That can be set only at start-up, so the process replaces itself, under the same id.
 const V8_FLAGS = new Map([
-  ['serve', ['--max-semi-space-size=8']],
+  // A full collection stops the thread for longer the more closed streams it finds, so the heap may not grow far.
+  ['serve', ['--max-semi-space-size=8', '--heap-growing-percent=60']],
   // Pages of a list are garbage at once, and V8 would let hundreds of MiB of them pile up.
   ['migrate', ['--max-semi-space-size=8', '--heap-growing-percent=30']],
 ]);
