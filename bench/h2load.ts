@@ -15,6 +15,8 @@ export interface Load {
   streams: number;
   /** Over all connections. Without it, each stream asks again as soon as it is answered. */
   perSecond?: number;
+  /** Streams to open in each second, or as near as whole connections allow. Without it, all connect at once. */
+  opensPerSecond?: number;
   /** For a server without HTTP/2: one connection for each stream. */
   http1?: boolean;
   /** 429s are expected, and counted apart. */
@@ -33,6 +35,7 @@ export function h2loadCommand(load: Load): string[] {
     requests ? `-n${requests}` : `-D${seconds}`,
     ...(load.warmUpSeconds ? [`--warm-up-time=${load.warmUpSeconds}`] : []),
     ...(http1 ? ['--h1', `-c${connections * streams}`] : [`-c${connections}`, `-m${streams}`]),
+    ...(load.opensPerSecond ? [`-r${Math.ceil(load.opensPerSecond / (http1 ? 1 : streams))}`] : []),
     ...(perSecond ? [`--rps=${perSecond / connections}`] : []),
     ...(token ? ['-H', `authorization: Bearer ${token}`] : []),
     ...(method ? ['-H', `:method: ${method}`] : []),

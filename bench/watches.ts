@@ -37,7 +37,9 @@ async function watchThrough(stage: Stage, contender: Contender): Promise<void> {
   const connections = contender.http1 ? Math.ceil(size.watchConnections / 2) : size.watchConnections;
   const count = connections * STREAMS;
   const url = `${contender.endpoint.url}${CONFIG_MAPS}?watch=1&fieldSelector=metadata.name%3Dbench&resourceVersion=0`;
-  const load = { url, token, connections, streams: STREAMS, requests: count, http1: contender.http1 };
+  // Over HTTP/1.1 each is a handshake with the apiserver. Of thousands at once some fail, and h2load doesn't retry.
+  const opensPerSecond = Math.min(count, 500);
+  const load = { url, token, connections, streams: STREAMS, requests: count, opensPerSecond, http1: contender.http1 };
   const client = cluster.run('watchers', h2loadCommand(load));
   const open = async () => {
     const { text } = await node.direct.request('/metrics');
