@@ -194,7 +194,12 @@ async function peerDown(t: Test) {
     await to.sidecar.start();
     await cluster.converged();
   }
-  await eventually('both entries', async () => (await kept.published(a.direct)).common === keptStorage);
+  // Two changes lead back to the first storage version, so only the generation tells new entries from old ones.
+  const { generation } = (await a.direct.get(`${CRDS}/${kept.name}`)).metadata;
+  await eventually('both entries', async () => {
+    const { conditions } = (await a.direct.get(kept.storageVersionPath)).status;
+    return conditions.filter(({ observedGeneration }) => observedGeneration === generation).length === nodes.length;
+  });
 }
 
 /** A sidecar trusts a saved digest only if it would compute the same one, and another release may be the reader. */
