@@ -11,7 +11,9 @@ import { FULL, type Stage } from './stage.ts';
 
 const OBJECT_BYTES = 10_000;
 const SIZES = { full: { rounds: 3, objects: 1000, many: 100_000 }, quick: { rounds: 1, objects: 5, many: 50 } };
-const PRINT_PEAK = "data:text/javascript,process.on('exit',()=>console.error('peak',process.resourceUsage().maxRSS))";
+// Not resourceUsage().maxRSS, which in a child starts at the size of the process that forked it.
+const PRINT_PEAK = `data:text/javascript,import { readFileSync } from 'node:fs';
+  process.on('exit', () => console.error(readFileSync('/proc/self/status', 'utf8')))`;
 
 async function succeed(command: string[], kubeconfig: string) {
   const result = await startCommand(command, { env: { KUBECONFIG: kubeconfig } }).done;
@@ -23,7 +25,7 @@ async function succeed(command: string[], kubeconfig: string) {
 async function uvipMigrate(kubeconfig: string, { name }: Gadgets): Promise<number> {
   const args = [`--import=${PRINT_PEAK}`, join(DIST, 'main.js'), 'migrate', `crd/${name}`, '--qps=0'];
   const { stderr } = await succeed([process.execPath, ...args], kubeconfig);
-  return Number(/^peak (\d+)/m.exec(stderr)[1]) / 1024;
+  return Number(/^VmHWM:\s+(\d+)/m.exec(stderr)[1]) / 1024;
 }
 
 function kubectlReplace(kubeconfig: string, { name }: Gadgets) {
