@@ -121,6 +121,9 @@ t.test("another server's JSON is passed on, and resumed only if its versions can
     ['{"object":{"metadata":{"resourceVersion":"6"}},"type":"MODIFIED"}\n', 1, '6'],
     ['{"object":{"metadata":{"resourceVersion":"6"}},"type":"BOOKMARK"}\n', 0, '6'],
     ['{"type":"MODIFIED","object":{"metadata":{"resourceVersion":"six"}}}\n', 1, undefined],
+    ['{"type":"MODIFIED","object":{"apiVersion":"v1","observedVersion":"6","resourceVersions":"6"}}\n', 1, undefined],
+    ['{"type":"MODIFIED","object":{"metadata":{"name":"VVersion","resourceVersion":"6"}}}\n', 1, '6'],
+    ['{"kind":"Bookmark","type":"MODIFIED","object":{"metadata":{"resourceVersion":"6"}}}\n', 1, '6'],
     ['not JSON\n', 1, undefined],
   ] as const) {
     const splice = spliceFor('resourceVersion=5');

@@ -26,10 +26,19 @@ const LINES: EventScanner = {
 };
 
 /** The apiserver writes the type first, and no two types share an initial. */
-const TYPE_PREFIX_BYTES = 10;
+const TYPE_KEY = Buffer.from('{"type":"');
 const TYPES = ['ADDED', 'MODIFIED', 'DELETED', 'BOOKMARK', 'ERROR'];
-const TYPE_BY_PREFIX = new Map(TYPES.map((type) => [`{"type":"${type}`.slice(0, TYPE_PREFIX_BYTES), type]));
+const TYPE_BY_INITIAL = new Map<number | undefined, string>(TYPES.map((type) => [type.charCodeAt(0), type]));
 const VERSION_KEY = Buffer.from('"resourceVersion":"');
+/** Node searches fastest for a short text with a rare first byte. The whole key takes up to four times as long. */
+const VERSION_HINT = Buffer.from('Version');
+const HINT_OFFSET = VERSION_KEY.indexOf(VERSION_HINT);
+
+/** For a few bytes, a loop costs less than the call into `Buffer.compare`. */
+function hasAt(event: Buffer, offset: number, key: Buffer): boolean {
+  for (let i = 0; i < key.length; i++) if (event[offset + i] !== key[i]) return false;
+  return true;
+}
 
 function parseJson(event: Buffer) {
   return JSON.parse(event.toString()) as { type?: string; object?: { metadata?: { resourceVersion?: string } } };
@@ -37,15 +46,17 @@ function parseJson(event: Buffer) {
 
 export const JSON_EVENTS: WatchEncoding = {
   scanner: () => LINES,
-  typeOf: (event) => TYPE_BY_PREFIX.get(event.toString('latin1', 0, TYPE_PREFIX_BYTES)) ?? parseJson(event).type,
+  typeOf: (event) =>
+    (hasAt(event, 0, TYPE_KEY) && TYPE_BY_INITIAL.get(event[TYPE_KEY.length])) || parseJson(event).type,
   /**
    * Quotes inside strings are escaped, so each match is a key, and the metadata's is among them. Only where they
    * differ, as with an Event's `involvedObject` or a label of that name, does it take a parser to tell which.
    */
   resourceVersionOf(event) {
     let found: string | undefined;
-    for (let at = event.indexOf(VERSION_KEY); at >= 0; at = event.indexOf(VERSION_KEY, at)) {
-      at += VERSION_KEY.length;
+    for (let hint = event.indexOf(VERSION_HINT); hint >= 0; hint = event.indexOf(VERSION_HINT, hint + 1)) {
+      if (!hasAt(event, hint - HINT_OFFSET, VERSION_KEY)) continue;
+      const at = hint - HINT_OFFSET + VERSION_KEY.length;
       const value = event.toString('latin1', at, event.indexOf(QUOTE, at));
       if (found !== undefined && value !== found) return parseJson(event).object?.metadata?.resourceVersion;
       found = value;
