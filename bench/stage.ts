@@ -13,7 +13,8 @@ export const FULL = {
   watchRounds: 5,
   moveRounds: 3,
   watchConnections: 100,
-  events: 10,
+  // Over fewer, one full collection more or less moves the figure by a tenth.
+  events: 40,
   listMegabytes: 200,
   idleSeconds: 15,
   crdCounts: [200, 2000],
