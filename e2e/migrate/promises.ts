@@ -103,7 +103,7 @@ export function promises(t: Test, cluster: Cluster) {
     t.strictSame(await gadgets.storedVersions(a.uvip), ['v1', 'v2']);
 
     confirmed(await gadgets.change(a.uvip, { storage: 'v2' }));
-    const { v1, v2 } = await gadgets.inEtcd(cluster);
+    const { v1 = 0, v2 = 0 } = await gadgets.inEtcd(cluster);
     t.has(await migrateJson(b.uvip, `crd/${gadgets.name}`), { code: 0, objects: { rewritten: v1, current: v2 } });
     await checkMigrated(t, cluster, gadgets, before);
   });
