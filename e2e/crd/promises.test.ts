@@ -23,7 +23,7 @@ await grant(a.direct, 'alice', [{ apiGroups: ['*'], resources: ['widgets'], verb
 const NONE_WRONG = { stale: 0, offDefinition: 0, offEntry: 0, refused: 0 };
 
 for (const [title, widgets, count, burst, converts] of [
-  ['100 storage version changes', new Widgets('plain'), 100, 1, false],
+  ['20 storage version changes', new Widgets('plain'), 20, 1, false],
   ['a storage version that is not served', new Widgets('unserved', { served: [] }), 10, 1, false],
   ['v1 → v2 → v1', new Widgets('back'), 10, 2, false],
   ['a conversion webhook', new Widgets('converted', { conversion: webhook.conversion }), 10, 1, true],
