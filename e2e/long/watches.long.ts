@@ -88,13 +88,13 @@ t.test('an upgrade and its rollback end no watch, and cost a controller manager 
   }
 
   for (const node of cluster.nodes) await watchesAreHome(node, 150_000);
-  const relists = await eventually(
-    'the other to list again',
-    () => direct.relists().filter((resource) => !NEW_APIS.test(resource)).length,
-  );
-  t.comment(`Without uvip it ${direct.daemon.running ? 'kept running' : 'lost its Lease and exited'}.`);
+  const relists = () => direct.relists().filter((resource) => !NEW_APIS.test(resource)).length;
+  // If its apiserver takes over ten seconds to restart, it exits before it can list anything.
+  const lostLease = () => direct.daemon.output().includes('leaderelection lost');
+  await eventually('the other to list again or lose its Lease', () => relists() > 0 || lostLease());
+  t.comment(`Without uvip it ${lostLease() ? 'lost its Lease and exited' : 'kept running'}.`);
   t.comment(
-    `LISTs because of six restarts: 0 through uvip, ${relists} without. Each made about ${direct.listsAtStart} at its start.`,
+    `LISTs because of six restarts: 0 through uvip, ${relists()} without. Each made about ${direct.listsAtStart} at its start.`,
   );
 });
 
