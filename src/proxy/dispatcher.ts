@@ -11,6 +11,7 @@ import type { UpdateRouting } from '../routing/update-routing.ts';
 import type { View } from '../routing/view.ts';
 import type { Logger } from '../runtime/log.ts';
 import type { RequestMetrics } from '../telemetry/request-metrics.ts';
+import { HandshakeTimeout } from '../upstream/link.ts';
 import type { Backends } from './backends.ts';
 import { forward, routeHeaders, sendAsCaller, type Attempt } from './forward.ts';
 import { throughGate } from './crd-writes.ts';
@@ -32,6 +33,8 @@ export interface DispatcherOptions {
 
 /** A stopping apiserver isn't ready either, and answers what it has within this. */
 const MOVE_AFTER_MS = 1000;
+/** The next choice for a write may be an older server, which would drop fields. */
+const TOO_BUSY = new Refusal(429, 'overloaded', 'the apiserver is too busy to take a new connection; try again');
 
 /** Finds a server that answers a request, trying another only where that can't apply a write twice. */
 export class Dispatcher {
@@ -61,6 +64,7 @@ export class Dispatcher {
         this.#checkRetry(attempt, error);
         // One broken connection is no reason to leave the server that suits the client.
         if (secondChance) secondChance = false;
+        else if (!request.isRead && this.#isOnlyBusy(attempt, error)) throw TOO_BUSY;
         else failed.push(server.id);
         metrics.retried('connection');
         continue;
@@ -105,6 +109,12 @@ export class Dispatcher {
       if (error instanceof Refusal) return false;
       throw error;
     }
+  }
+
+  /** Whether a server that was too slow to take a connection is still healthy, and has answered others meanwhile. */
+  #isOnlyBusy({ request, route: { server }, backend }: Attempt, { cause }: TransferFailure): boolean {
+    const isHealthy = this.#options.cluster.view().servers.some(({ id, healthy }) => id === server.id && healthy);
+    return cause instanceof HandshakeTimeout && isHealthy && backend.upstream.lastAnswerAt > request.readyAt;
   }
 
   #route(request: ApiRequest, view: View, failed: readonly string[]): Route {

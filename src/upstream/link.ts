@@ -27,6 +27,8 @@ export interface SocketEvents {
   onConnectError(error: Error): void;
 }
 
+export class HandshakeTimeout extends Error {}
+
 const CONNECT_TIMEOUT_MS = 5000;
 /** Below the apiserver's 90 s, so that it never closes a connection just as a write is sent on it. */
 const IDLE_MS = 60_000;
@@ -119,7 +121,7 @@ export class Link {
       ALPNProtocols: [protocol],
     });
     socket.setNoDelay(true).setKeepAlive(true, 30_000);
-    const giveUp = () => socket.destroy(new Error(`no TLS handshake within ${CONNECT_TIMEOUT_MS} ms`));
+    const giveUp = () => socket.destroy(new HandshakeTimeout(`no TLS handshake within ${CONNECT_TIMEOUT_MS} ms`));
     const timer = setTimeout(giveUp, CONNECT_TIMEOUT_MS);
     let connected = false;
     socket.once('secureConnect', () => {

@@ -1,6 +1,7 @@
 // With a fake clock, which drives uvip's timers and undici's.
 import { once } from 'node:events';
 import { createRequire } from 'node:module';
+import { createServer, type AddressInfo } from 'node:net';
 import { mock } from 'node:test';
 import t from 'tap';
 import { PODS, ROUTES, startRig, WATCH, type Rig } from './rig.ts';
@@ -66,3 +67,31 @@ for (const afterGoaway of [false, true]) {
     mock.timers.reset();
   });
 }
+
+t.test('a write is not moved to an older server because the newer one is too busy for a handshake', async (t) => {
+  const rig = await startRig(t, { peers: [35] });
+  const newer = rig.members[1];
+  const clients = await Promise.all(ROUTES.map((route) => rig.client(route)));
+  const advance = fakeClock(t);
+  let answersOthers = true;
+  const silent = createServer((socket) => {
+    socket.on('error', () => {}).resume();
+    if (answersOthers) newer.upstream.lastAnswerAt = performance.now();
+    advance(5000);
+  });
+  await once(silent.unref().listen(0, '127.0.0.1'), 'listening');
+  const address = { host: '127.0.0.1', port: (silent.address() as AddressInfo).port };
+  newer.upstream.reconfigure({ ...newer.upstream.plain.destination, address }, undefined);
+
+  const headers = { 'x-kubernetes-client-version': '1.35' };
+  for (const client of clients) {
+    answersOthers = true;
+    rig.apiserver.seen.length = 0;
+    const write = () => client.request(PODS, { method: 'POST', body: {}, headers });
+    t.match(await write(), { status: 429, headers: { 'retry-after': '1' } });
+    t.equal(rig.apiserver.seen.length, 0);
+    t.equal((await client.request(PODS, { headers })).status, 200, 'a read loses nothing there');
+    answersOthers = false;
+    t.equal((await write()).status, 200, 'one that answers nobody is as good as down');
+  }
+});

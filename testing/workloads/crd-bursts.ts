@@ -32,9 +32,14 @@ export function chartOf({ site }: Cluster, all: Widgets[]): (endpoint: Endpoint)
 
 /** Sends every change before any has returned, in turn to each endpoint. Resolves to the warnings and failures. */
 export async function switchAtOnce(all: Widgets[], endpoints: Endpoint[], storage: string): Promise<string[]> {
-  const replies = await Promise.all(
-    all.map((widgets, i) => widgets.change(endpoints[i % endpoints.length], { storage })),
-  );
+  // As client-go does, it repeats a change that was refused with 429.
+  async function change(widgets: Widgets, i: number) {
+    for (let tries = 1; ; tries++) {
+      const reply = await widgets.change(endpoints[i % endpoints.length], { storage });
+      if (reply.status !== 429 || tries === 10) return reply;
+    }
+  }
+  const replies = await Promise.all(all.map(change));
   return replies.flatMap(({ status, headers, text }) => (status === 200 ? (headers.warning ?? []) : text));
 }
 
