@@ -8,7 +8,7 @@ import type { HeaderRulesSource } from '../identity/header-rules.ts';
 import { Refusal } from '../kube/status.ts';
 import { route, unavailable, type Route } from '../routing/route.ts';
 import type { UpdateRouting } from '../routing/update-routing.ts';
-import type { View } from '../routing/view.ts';
+import { isHealthyIn, type View } from '../routing/view.ts';
 import type { Logger } from '../runtime/log.ts';
 import type { RequestMetrics } from '../telemetry/request-metrics.ts';
 import { HandshakeTimeout } from '../upstream/link.ts';
@@ -113,7 +113,7 @@ export class Dispatcher {
 
   /** Whether a server that was too slow to take a connection is still healthy, and has answered others meanwhile. */
   #isOnlyBusy({ request, route: { server }, backend }: Attempt, { cause }: TransferFailure): boolean {
-    const isHealthy = this.#options.cluster.view().servers.some(({ id, healthy }) => id === server.id && healthy);
+    const isHealthy = isHealthyIn(this.#options.cluster.view(), server.id);
     return cause instanceof HandshakeTimeout && isHealthy && backend.upstream.lastAnswerAt > request.readyAt;
   }
 

@@ -52,6 +52,11 @@ export interface Server {
   readonly storedKeys: ReadonlySet<string>;
 }
 
+/** By its id, since a `Server` from an earlier view keeps the health that it had then. */
+export function isHealthyIn({ servers }: View, id: string): boolean {
+  return servers.some((server) => server.id === id && server.healthy);
+}
+
 /** Whether it can be sent anything at all. */
 export function isUsable({ healthy, lastResort }: Pick<Server, 'healthy' | 'lastResort'>): boolean {
   return healthy || lastResort;

@@ -1,5 +1,5 @@
 import { hasStatus } from '../../kube/client.ts';
-import { isUsable, type Server } from '../../routing/view.ts';
+import { isHealthyIn, isUsable, type Server } from '../../routing/view.ts';
 import type { Logger } from '../../runtime/log.ts';
 import { poll } from '../../runtime/poll.ts';
 import { sleep } from '../../runtime/wait.ts';
@@ -143,7 +143,7 @@ export class BarrierClient {
     let answer = await this.#call(server, 'confirm', request, waitMs);
     if (answer === 'unsupported') {
       // The first release says `done` for an unhealthy apiserver too, whatever is in flight there.
-      const isHealthy = () => cluster.view().servers.some(({ id, healthy }) => id === server.id && healthy);
+      const isHealthy = () => isHealthyIn(cluster.view(), server.id);
       if (isHealthy()) answer = await this.#call(server, 'settle', { crd: request.crd }, waitMs);
       if (!isHealthy()) return behindIfRunning('is not healthy');
     }
