@@ -4,23 +4,18 @@ import { PassThrough } from 'node:stream';
 import t from 'tap';
 import { isGatedName, projectCrd } from '../../src/crd/crd.ts';
 import { crdDigest } from '../../src/crd/sync/checkpoint.ts';
-import { eventually, grant, NEW, OLD, startCluster } from '../../testing/index.ts';
-import { audit, JSON_STORAGE, storedVersion, Writers } from '../../testing/workloads/crd-ledger.ts';
+import { eventually, grant } from '../../testing/index.ts';
+import { audit, storedVersion, Writers } from '../../testing/workloads/crd-ledger.ts';
 import { switchUnderWrites } from '../../testing/workloads/crd-switches.ts';
 import { startWebhook } from '../../testing/stand-ins/webhook.ts';
 import { confirmed, CRDS, Widgets } from '../../testing/fixtures/widgets.ts';
+import { checkSwitches, startPatientPair } from './promises.ts';
 
-const PATIENT = ['--crd-barrier-timeout=60s', '--crd-write-timeout=60s'];
-const cluster = await startCluster(t, {
-  servers: [OLD, NEW].map((version) => ({ version, flags: [JSON_STORAGE] })),
-  storageVersionApi: true,
-  sidecar: { flags: PATIENT },
-});
+const cluster = await startPatientPair(t);
 const [a, b] = cluster.nodes;
 const webhook = await startWebhook(t, cluster);
 // Not the admin, whose requests the apiserver's list of running ones leaves out.
 await grant(a.direct, 'alice', [{ apiGroups: ['*'], resources: ['widgets'], verbs: ['create'] }]);
-const NONE_WRONG = { stale: 0, offDefinition: 0, offEntry: 0, refused: 0 };
 
 for (const [title, widgets, count, burst, converts] of [
   ['20 storage version changes', new Widgets('plain'), 20, 1, false],
@@ -30,10 +25,7 @@ for (const [title, widgets, count, burst, converts] of [
 ] as const) {
   t.test(`no write lands in the wrong version: ${title}`, async (t) => {
     const conversionsBefore = webhook.conversions;
-    const verdict = await switchUnderWrites(cluster, widgets, { route: 'uvip', count, burst });
-    t.has(verdict, NONE_WRONG);
-    t.ok(verdict.writes > count, `${verdict.writes} writes`);
-    t.same(await widgets.published(a.uvip), { entries: ['v1', 'v1'], common: 'v1' });
+    await checkSwitches(t, cluster, widgets, count, burst);
     t.equal(webhook.conversions > conversionsBefore, converts, 'whether the webhook converted');
   });
 }
