@@ -27,17 +27,28 @@ export interface SocketEvents {
   onConnectError(error: Error): void;
 }
 
+type Protocol = 'h2' | 'http/1.1';
+
 export class HandshakeTimeout extends Error {}
 
 const CONNECT_TIMEOUT_MS = 5000;
 /** Below the apiserver's 90 s, so that it never closes a connection just as a write is sent on it. */
 const IDLE_MS = 60_000;
+/** A sidecar's default. It can ask for fewer. */
+const MAX_STREAMS = 1000;
+/** A connection that has died unnoticed takes every call with it, until a PING goes unanswered for this long. */
+const PING_MS = 10_000;
 
 /** The connections to one server that present one client certificate, or none. */
 export class Link {
   readonly destination: Destination;
   readonly pair: KeyPair | undefined;
   readonly pool: Pool;
+  /**
+   * For calls between sidecars, which share one HTTP/2 connection. A busy sidecar takes seconds to accept new ones, and
+   * a hold's renewal can't wait that long.
+   */
+  readonly multiplexed: Pool;
   readonly #origin: string;
   readonly #context: SecureContext;
   readonly #events: SocketEvents;
@@ -56,7 +67,7 @@ export class Link {
       key: pair?.key,
     });
     this.#options = {
-      connect: (_options, done) => this.#connectHttp1(done),
+      connect: (_options, done) => this.#connect('http/1.1', done),
       allowH2: false,
       // The apiserver bounds its own requests, and health probes notice one that has frozen.
       headersTimeout: 0,
@@ -65,6 +76,12 @@ export class Link {
       maxHeaderSize: MAX_HEADER_BYTES,
     };
     this.pool = new Pool(this.#origin, this.#options);
+    this.multiplexed = new Pool(this.#origin, {
+      ...this.#options,
+      connect: (_options, done) => this.#connect('h2', done),
+      allowH2: true,
+      h2Options: { maxConcurrentStreams: MAX_STREAMS, pingInterval: PING_MS },
+    });
   }
 
   /** Over HTTP/2 if there is an `owner`, else over HTTP/1.1. */
@@ -84,7 +101,7 @@ export class Link {
 
   /** What is in flight goes on. */
   close(): void {
-    this.pool.close(() => {});
+    for (const pool of [this.pool, this.multiplexed]) pool.close(() => {});
   }
 
   #channelFor(owner: ChannelOwner): Http2Channel {
@@ -102,14 +119,14 @@ export class Link {
     return channels;
   }
 
-  #connectHttp1(done: buildConnector.Callback): void {
-    const socket = this.#dial('http/1.1');
+  #connect(protocol: Protocol, done: buildConnector.Callback): void {
+    const socket = this.#dial(protocol);
     const fail = (error: Error) => done(error, null);
     socket.once('error', fail).once('secureConnect', () => done(null, socket.off('error', fail)));
   }
 
   /** Sessions are never resumed, so every connection has had its certificate checked before a byte is sent. */
-  #dial(protocol: 'h2' | 'http/1.1'): TLSSocket {
+  #dial(protocol: Protocol): TLSSocket {
     const { address, serverName, sharesPort } = this.destination;
     const socket = connect({
       ...address,

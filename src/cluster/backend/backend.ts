@@ -54,7 +54,10 @@ export class Backend {
       () => this.ownEndpoint(),
       () => this.inOutage,
     );
-    this.sidecarClient = createClient(() => this.#endpoint(upstream.vouching, rules().send.username, SIDECAR_USER));
+    this.sidecarClient = createClient(() => ({
+      ...this.#endpoint(upstream.vouching, rules().send.username, SIDECAR_USER),
+      dispatcher: upstream.vouching.multiplexed,
+    }));
 
     const probeClients = {
       own: createClient(() => this.ownEndpoint(upstream.probing)),
