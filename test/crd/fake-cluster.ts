@@ -54,6 +54,8 @@ export async function fakeCluster(t) {
       /** By path: the Accept header of the last request, and answers to give instead of the usual ones. */
       accepts: new Map<string, string>(),
       answers: {} as Record<string, ReturnType<typeof reply>>,
+      /** The paths of the sidecar's own endpoint that time out. */
+      hangs: new Set<string>(),
       sharedKeys: new Set<string>(),
       gate: undefined as ReturnType<typeof createWriteGate>,
       showCrd: () =>
@@ -98,10 +100,11 @@ export async function fakeCluster(t) {
       onViewChange: (listener) => events.on('view', listener),
       localClient: client(apiserver, async ({ signal }) => watch(signal)),
       sidecarClient: (peerId) =>
-        client(({ method = 'GET', path, body }) => {
+        client(({ method = 'GET', path, body, timeoutMs }) => {
           const peer = nodes[ids.indexOf(peerId)];
           if (!peer.reachable) throw new ApiError(502, 'unreachable');
           peer.requests.push(`${method} ${path}`);
+          if (peer.hangs.has(path)) return new Promise((_, reject) => setTimeout(reject, timeoutMs, new Error('late')));
           return peer.answers[path] ?? peer.gate.answerSidecar(method, path, Buffer.from(JSON.stringify(body ?? {})));
         }),
       storageVersions: { items: new Map(), available: false },

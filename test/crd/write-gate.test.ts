@@ -251,6 +251,20 @@ t.test('a silent sidecar delays the change, and is named in its reply', async (t
   t.match(changed.value.headers, ['warning', /confirmed it: b has a sidecar that does not answer"$/]);
 });
 
+t.test('a sidecar that fails its probes but answers other calls is not said to be silent', async (t) => {
+  const { a, b, advance, change } = await fakeCluster(t);
+  b.hangs.add('/uvip/v1/crds/settle');
+  const changed = track(change(a, 'v2'));
+  await advance(200);
+  b.healthy = false;
+  for (let i = 0; i < 24; i++) {
+    // It answers the holds of these.
+    void change(a, i % 2 ? 'v2' : 'v1');
+    await advance(500);
+  }
+  t.match(changed.value.headers, ['warning', /b has not confirmed it in time/]);
+});
+
 t.test(
   'a sidecar whose apiserver is not healthy answers at once, and stays closed until it has the change',
   async (t) => {

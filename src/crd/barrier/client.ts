@@ -46,7 +46,7 @@ export interface BarrierClientOptions {
 /** Sends a request to every sidecar, this one too. Nothing here throws: the change goes through whatever they say. */
 export class BarrierClient {
   readonly #options: BarrierClientOptions;
-  /** By server: when its sidecar answered, unless a call has failed since. */
+  /** By server: when its sidecar answered, unless a later call has failed. */
   readonly #heardAt = new Map<string, number>();
 
   constructor(options: BarrierClientOptions) {
@@ -106,7 +106,7 @@ export class BarrierClient {
     const { cluster, metrics, signal } = this.#options;
     let problem = NO_ANSWER;
     do {
-      const server = cluster.view().servers.find((candidate) => candidate.id === id);
+      const server = this.#server(id);
       if (server === undefined) return undefined;
       // No amount of waiting would help, and a chart with many CRDs would wait for each.
       if (!server.local && !cluster.sidecarClient(id)) return server.running ? NO_SIDECAR : undefined;
@@ -124,8 +124,8 @@ export class BarrierClient {
         if (!server.running) return undefined;
         problem = NO_ANSWER;
         break;
-      } else if (performance.now() >= deadline + TRAVEL_MS / 2 && this.#isUsable(id)) {
-        // It passes its probes, so it is busy, not silent.
+      } else if (performance.now() >= deadline + TRAVEL_MS / 2 && this.#seemsAlive(this.#server(id))) {
+        // It passes its probes or answers other calls, so it is busy, not silent.
         problem = 'has not confirmed it in time';
       }
       await sleep(50, signal);
@@ -154,11 +154,12 @@ export class BarrierClient {
     return { state: 'behind', reason: withCause(PROBLEMS.get(state) ?? UNFINISHED, answer) } as const;
   }
 
-  #isUsable(id: string): boolean {
-    return this.#options.cluster.view().servers.some((server) => server.id === id && isUsable(server));
+  #server(id: string): Server | undefined {
+    return this.#options.cluster.view().servers.find((server) => server.id === id);
   }
 
-  #seemsAlive(server: Server): boolean {
+  #seemsAlive(server: Server | undefined): boolean {
+    if (server === undefined) return false;
     const heardAt = this.#heardAt.get(server.id) ?? -Infinity;
     return server.local || isUsable(server) || performance.now() - heardAt < HEARD_MS;
   }
@@ -170,6 +171,7 @@ export class BarrierClient {
     const body = { ...request, waitMs: alive ? waitMs : 0 };
     const timeoutMs = alive ? Math.max(waitMs, TRAVEL_MS) + TRAVEL_MS : DEAD_TIMEOUT_MS;
     const call = { method: 'POST', path: `${PROTOCOL_PATH}/${operation}`, body, timeoutMs, signal } as const;
+    const startedAt = performance.now();
     try {
       const answer = await (server.local
         ? local.answer(operation, body)
@@ -179,7 +181,7 @@ export class BarrierClient {
     } catch (error) {
       log.debug({ crd: request.crd, peer: server.hostname, err: error }, 'a sidecar did not answer');
       if (hasStatus(error, 404)) return 'unsupported';
-      this.#heardAt.delete(server.id);
+      if ((this.#heardAt.get(server.id) ?? 0) <= startedAt) this.#heardAt.delete(server.id);
       return undefined;
     }
   }
