@@ -1,6 +1,7 @@
 import { groupName } from '../../kube/api-discovery.ts';
 import { hasStatus } from '../../kube/client.ts';
 import { STORAGE_VERSIONS_PATH, type StorageVersion } from '../../kube/storage-version.ts';
+import { poll } from '../../runtime/poll.ts';
 import { sleep } from '../../runtime/wait.ts';
 import { readRevision, unlessMissing, type Crd } from '../crd.ts';
 import type { GateCluster } from '../ports.ts';
@@ -9,6 +10,8 @@ import { isOwnedBy, newStorageVersion, statusWithEntry, STORAGE_VERSION_API, sto
 const TYPE = { apiVersion: 'internal.apiserver.k8s.io/v1alpha1', kind: 'StorageVersion' };
 /** Each conflict means that another sidecar got through, so a few tries are enough. */
 const MAX_TRIES = 10;
+/** How long the watch is given to show another sidecar's write, which saves a read. */
+const WATCH_LAG_MS = 50;
 
 type Cluster = Pick<GateCluster, 'view' | 'localClient' | 'storageVersions'>;
 
@@ -38,6 +41,7 @@ export class Publisher {
 
     const name = storageVersionName(crd);
     let object = storageVersions.available ? storageVersions.items?.get(name) : await this.#read(name, signal);
+    if (object && !hasEntries(object)) object = (await this.#watched(name, object, signal)) ?? object;
     for (let tries = 1; ; tries++) {
       try {
         return await this.#write(crd, object, signal);
@@ -46,8 +50,19 @@ export class Publisher {
         if (!hasStatus(error, 404, 409) || tries === MAX_TRIES) throw error;
       }
       if (tries > 1) await sleep(Math.random() * 5 * tries, signal);
-      object = await this.#read(name, signal);
+      object = (tries === 1 && (await this.#watched(name, object, signal))) || (await this.#read(name, signal));
     }
+  }
+
+  /**
+   * The object, if the watch soon shows a later state than `stale`. One with no entry doesn't count: the sidecar that
+   * created it is about to write its own, and one of the two writes would be wasted.
+   */
+  async #watched(name: string, stale: StorageVersion | undefined, signal: AbortSignal) {
+    const current = () => this.#cluster.storageVersions.items?.get(name);
+    const isLater = (object?: StorageVersion) =>
+      hasEntries(object) && object?.metadata.resourceVersion !== stale?.metadata.resourceVersion;
+    return (await poll(async () => isLater(current()), WATCH_LAG_MS, signal)) ? current() : undefined;
   }
 
   get #serverId(): string {
@@ -110,4 +125,8 @@ export class Publisher {
   #read(name: string, signal: AbortSignal): Promise<StorageVersion | undefined> {
     return unlessMissing(this.#cluster.localClient.json({ path: `${STORAGE_VERSIONS_PATH}/${name}`, signal }));
   }
+}
+
+function hasEntries(object: StorageVersion | undefined): boolean {
+  return (object?.status?.storageVersions?.length ?? 0) > 0;
 }
