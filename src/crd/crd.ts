@@ -1,4 +1,5 @@
 import type { V1CustomResourceDefinition, V1ManagedFieldsEntry } from '@kubernetes/client-node';
+import * as v from 'valibot';
 import { hasStatus, type KubeClient } from '../kube/client.ts';
 import type { KubeObject } from '../kube/informer.ts';
 
@@ -10,6 +11,8 @@ export interface Revision {
   readonly uid: string;
   readonly generation: number;
 }
+
+export const RevisionSchema = v.object({ uid: v.string(), generation: v.number() });
 
 export interface Observed extends Revision {
   readonly terminating: boolean;

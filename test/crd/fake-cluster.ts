@@ -57,6 +57,7 @@ export async function fakeCluster(t) {
       /** The paths of the sidecar's own endpoint that time out. */
       hangs: new Set<string>(),
       sharedKeys: new Set<string>(),
+      storageVersions: { items: new Map(), available: false },
       gate: undefined as ReturnType<typeof createWriteGate>,
       showCrd: () =>
         events.emit(
@@ -107,7 +108,7 @@ export async function fakeCluster(t) {
           if (peer.hangs.has(path)) return new Promise((_, reject) => setTimeout(reject, timeoutMs, new Error('late')));
           return peer.answers[path] ?? peer.gate.answerSidecar(method, path, Buffer.from(JSON.stringify(body ?? {})));
         }),
-      storageVersions: { items: new Map(), available: false },
+      storageVersions: node.storageVersions,
       onStorageVersionChange() {},
       savedCrdDigest: () => undefined,
       saveCrdDigest() {},
@@ -123,7 +124,7 @@ export async function fakeCluster(t) {
   function change(
     node,
     storage: string,
-    { apply = async (): Promise<any> => {}, status = 200, dryRunStatus = status as number } = {},
+    { apply = async (): Promise<any> => {}, status = 200, dryRunStatus = status as number, headers = [] } = {},
   ) {
     const target = `${CRDS_PATH}/${NAME}`;
     async function send(variation) {
@@ -134,7 +135,7 @@ export async function fakeCluster(t) {
       const same = etcd.crd.spec.versions.some((version) => version.storage && version.name === storage);
       const result = same ? etcd.crd : definition(etcd.crd.metadata.generation + 1, storage);
       if (variation === undefined) setCrd(result);
-      return reply(code, result);
+      return reply(code, result, headers);
     }
     return node.gate.changeCrd({ info: classify('PATCH', target), target, headers: [], body: Buffer.alloc(0), send });
   }

@@ -1,6 +1,8 @@
 import t from 'tap';
 import { LINGER_MS } from '../../src/crd/gate/table.ts';
+import { CRDS_PATH } from '../../src/crd/crd.ts';
 import { HOLD_TTL_MS } from '../../src/crd/barrier/protocol.ts';
+import { STORAGE_VERSIONS_PATH } from '../../src/kube/storage-version.ts';
 import { definition, fakeCluster, reply } from './fake-cluster.ts';
 import { NAME, track, write } from './fixtures.ts';
 
@@ -92,6 +94,61 @@ t.test('a hold expires by itself, but its gate stays closed until the watch has 
   b.showCrd();
   await advance(1500);
   t.ok(isOpen(b));
+});
+
+for (const [contentType, reads] of [
+  ['application/json', false],
+  ['application/yaml', true],
+] as const) {
+  t.test(`after a reply in ${contentType}, the CRD is ${reads ? 'read' : 'not read'} again`, async (t) => {
+    const { a, b, advance, change } = await fakeCluster(t);
+    const changed = track(change(a, 'v2', { headers: ['content-type', contentType] }));
+    await advance(200);
+    t.notOk(changed.value.headers.includes('warning'));
+    t.ok(isOpen(a) && isOpen(b));
+    t.equal([...a.requests, ...b.requests].includes(`GET ${CRDS_PATH}/${NAME}`), reads);
+  });
+}
+
+t.test("a released gate waits for the latest change's result, in whichever order the releases come", async (t) => {
+  const { b, advance, setCrd } = await fakeCluster(t);
+  for (const id of ['x', 'y']) await ask(b, 'hold', { crd: NAME, id });
+  setCrd(definition(2, 'v2'));
+  await advance(100);
+  b.watching = false;
+  setCrd(definition(3, 'v1'));
+  await ask(b, 'release', { crd: NAME, id: 'y', revision: { uid: 'first', generation: 3 } });
+  await ask(b, 'release', { crd: NAME, id: 'x', revision: { uid: 'first', generation: 2 } });
+  await advance(3000);
+  t.notOk(isOpen(b));
+  b.showCrd();
+  await advance(100);
+  t.ok(isOpen(b));
+});
+
+t.test('a change whose CRD is deleted before a watch has shown it is not waited for to the end', async (t) => {
+  const { b, advance, setCrd } = await fakeCluster(t);
+  setCrd(undefined);
+  const settled = track(ask(b, 'settle', { crd: NAME, revision: { uid: 'first', generation: 2 }, waitMs: 10_000 }));
+  await advance(1000);
+  t.equal(settled.value, 'done');
+});
+
+t.test('an entry is not repaired before the watch has had time to show it', async (t) => {
+  const { a, b, advance, change } = await fakeCluster(t);
+  const path = `${STORAGE_VERSIONS_PATH}/example.com.widgets/status`;
+  const slow = Promise.withResolvers();
+  const writes = () => b.requests.filter((request) => request === `PUT ${path}`).length;
+  b.storageVersions.available = true;
+  b.answers[STORAGE_VERSIONS_PATH] = reply(201, { metadata: {} });
+  b.answers[path] = slow.promise as any;
+  void change(a, 'v2');
+  await advance(700);
+  slow.resolve(reply(200));
+  await advance(400);
+  t.equal(writes(), 1);
+  await advance(200);
+  t.equal(writes(), 2, 'but it is then');
 });
 
 t.test('a renewal that arrives after its release closes nothing', async (t) => {

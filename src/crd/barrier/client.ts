@@ -85,8 +85,8 @@ export class BarrierClient {
   }
 
   /** Waits for nobody. One that is lost is made up for by `settle`, or by the hold's expiry. */
-  release(hold: Hold): void {
-    for (const server of this.#options.cluster.view().servers) void this.#call(server, 'release', hold, 0);
+  release(request: BarrierRequest): void {
+    for (const server of this.#options.cluster.view().servers) void this.#call(server, 'release', request, 0);
   }
 
   /** One call to each sidecar, however many changes are under way. The first release takes only one hold in a call. */

@@ -2,11 +2,11 @@ import type { V1CustomResourceDefinition } from '@kubernetes/client-node';
 import type { Reply } from '../../http/reply.ts';
 import { warningValue } from '../../kube/status.ts';
 import type { Logger } from '../../runtime/log.ts';
-import { hasReached, isGatedName, projectCrd, type Crd } from '../crd.ts';
+import { hasReached, isGatedName, projectCrd, type Crd, type Revision } from '../crd.ts';
 import { LINGER_MS, mayStillLand, type GateTable } from '../gate/table.ts';
 import type { CrdRequest } from '../ports.ts';
+import { crdInReply } from './changed-crd.ts';
 import type { BarrierClient } from './client.ts';
-import { nameInReply } from './created-name.ts';
 import { dryRun, isDryRun } from './dry-run.ts';
 import type { OwnHolds } from './own-holds.ts';
 
@@ -29,6 +29,8 @@ interface Sent {
   readonly problems?: readonly string[];
   readonly waitedMs?: number;
   readonly holdId?: string | undefined;
+  /** Its result, which saves every sidecar from reading the CRD. */
+  readonly revision?: Revision | undefined;
   /** The CRD's generation before it. */
   readonly sinceGeneration?: number;
 }
@@ -52,15 +54,15 @@ export class Barrier {
   async #create(change: CrdRequest): Promise<Reply> {
     const reply = await change.send();
     if (reply.status >= 300) return reply;
-    const name = nameInReply(reply) ?? (await this.#nameFromDryRun(change));
+    const { name = await this.#nameFromDryRun(change), revision } = crdInReply(reply);
     if (name === undefined) return this.#conclude('', reply, ['uvip could not tell which CRD was created']);
-    return isGatedName(name) ? this.#settle(name, { reply }) : reply;
+    return isGatedName(name) ? this.#settle(name, { reply, revision }) : reply;
   }
 
   /** For a create whose reply uvip can't read. Repeated as a dry run, it gets a 409 in JSON that names the CRD. */
   async #nameFromDryRun(change: CrdRequest): Promise<string | undefined> {
     try {
-      return nameInReply(await dryRun(change));
+      return crdInReply(await dryRun(change)).name;
     } catch (error) {
       // The CRD has been created, so the caller must get its reply all the same.
       this.#options.log.debug({ err: error }, 'cannot find out which CRD was created');
@@ -120,7 +122,7 @@ export class Barrier {
     try {
       const reply = await change.send();
       admission.release(reply);
-      return { reply };
+      return { reply, revision: crdInReply(reply).revision };
     } catch (error) {
       admission.release('unknown');
       throw error;
@@ -131,14 +133,17 @@ export class Barrier {
     const { barrierClient, ownHolds } = this.#options;
     const started = performance.now();
     const hold = ownHolds.create(name, drainMs + LONGEST_WRITE_MS);
-    const release = () => ownHolds.release(hold);
     let uncertain = true;
+    let revision: Revision | undefined;
+    const release = () => ownHolds.release(hold, revision);
     try {
       const problems = await barrierClient.ask('hold', hold, drainMs);
       const waitedMs = performance.now() - started;
       const reply = await change.send();
       uncertain = mayStillLand(reply);
-      return { reply, problems, waitedMs, holdId: hold.id };
+      // A deletion leaves the revision as it was.
+      if (change.info.verb !== 'delete') revision = crdInReply(reply).revision;
+      return { reply, problems, waitedMs, holdId: hold.id, revision };
     } finally {
       if (uncertain) setTimeout(release, LINGER_MS).unref();
       else release();
@@ -147,11 +152,11 @@ export class Barrier {
 
   async #settle(name: string, sent: Sent): Promise<Reply> {
     const { barrierClient, timeoutMs } = this.#options;
-    const { reply, problems = [], waitedMs = 0, holdId, sinceGeneration } = sent;
+    const { reply, problems = [], waitedMs = 0, holdId, sinceGeneration, revision } = sent;
     if (reply.status >= 300) return reply;
     // Both phases share the time, but one slow sidecar must not leave the others with none.
     const remainingMs = Math.max(timeoutMs - waitedMs, timeoutMs / 4);
-    const late = await barrierClient.ask('settle', { crd: name, id: holdId, sinceGeneration }, remainingMs);
+    const late = await barrierClient.ask('settle', { crd: name, id: holdId, sinceGeneration, revision }, remainingMs);
     return this.#conclude(name, reply, [...problems, ...late]);
   }
 

@@ -1,6 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import type { Logger } from '../../runtime/log.ts';
-import { isGatedName } from '../crd.ts';
+import { isGatedName, type Revision } from '../crd.ts';
 import type { GateTable } from '../gate/table.ts';
 import type { GateCluster } from '../ports.ts';
 import { HOLD_TTL_MS, PROTOCOL_PATH, type Hold, type HoldList } from './protocol.ts';
@@ -32,9 +32,10 @@ export class HoldKeeper {
     this.#gates.update(crd, (gate) => gate.holds.take(id, performance.now() + HOLD_TTL_MS));
   }
 
-  release({ crd, id }: Hold): void {
+  /** `result` is what its change left in etcd, if that is known. */
+  release({ crd, id }: Hold, result?: Revision): void {
     if (!this.#ended.has(id)) this.#ended.set(id, 'released');
-    this.#gates.update(crd, (gate) => gate.holds.release(id));
+    this.#gates.update(crd, (gate) => gate.release(id, result, performance.now()));
   }
 
   /** Writes may have passed in the meantime, even if a late renewal has taken it again. */

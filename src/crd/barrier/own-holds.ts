@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import type { Revision } from '../crd.ts';
 import type { BarrierClient } from './client.ts';
 import type { Hold, HoldList } from './protocol.ts';
 
@@ -27,8 +28,8 @@ export class OwnHolds {
     return hold;
   }
 
-  release(hold: Hold): void {
-    if (this.#holds.delete(hold)) this.#client.release(hold);
+  release(hold: Hold, result?: Revision): void {
+    if (this.#holds.delete(hold)) this.#client.release({ ...hold, revision: result });
     if (this.#holds.size > 0) return;
     clearInterval(this.#renewal);
     this.#renewal = undefined;

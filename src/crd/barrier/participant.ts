@@ -34,23 +34,23 @@ export class Participant {
 
   async answer(operation: Operation, request: BarrierRequest): Promise<BarrierResponse> {
     const { holds } = this.#options;
-    const { crd, id = '', waitMs = 0, sinceGeneration = Infinity, revision = { uid: '', generation: 0 } } = request;
+    const { crd, id = '', waitMs = 0, sinceGeneration = Infinity, revision } = request;
     const deadline = performance.now() + waitMs;
     switch (operation) {
       case 'hold':
         holds.take({ crd, id });
         return this.#drain(crd, deadline);
       case 'release':
-        holds.release({ crd, id });
+        holds.release({ crd, id }, revision);
         return { state: 'done' };
       case 'settle': {
         // The release may have been lost.
-        if (id !== '') holds.release({ crd, id });
-        const answer = await this.#settle(crd, sinceGeneration, deadline);
+        if (id !== '') holds.release({ crd, id }, revision);
+        const answer = await this.#settle(crd, revision, sinceGeneration, deadline);
         return answer.state === 'done' && holds.hasLapsed(id) ? { state: 'unheld' } : answer;
       }
       case 'confirm':
-        return this.#confirm(crd, revision, deadline);
+        return this.#confirm(crd, revision ?? { uid: '', generation: 0 }, deadline);
     }
   }
 
@@ -60,10 +60,17 @@ export class Participant {
     return { state: (await this.#until(name, drained, deadline - performance.now())) ? 'done' : 'waiting' };
   }
 
-  /** The CRD is read here, after the change, so whatever is found includes it. */
-  async #settle(name: string, sinceGeneration: number, deadline: number): Promise<BarrierResponse> {
+  /** Without the change's `result`, the CRD is read here. That is after the change, so whatever is found includes it. */
+  async #settle(
+    name: string,
+    result: Revision | undefined,
+    sinceGeneration: number,
+    deadline: number,
+  ): Promise<BarrierResponse> {
     const { cluster, gates, log, signal } = this.#options;
-    let target: Revision | undefined;
+    let target = result;
+    // The watch gets one wait in which to show it.
+    let doubtsWatch = !gates.synced;
     do {
       if (!cluster.view().local.healthy) {
         this.#shutUntilCaughtUp(name);
@@ -71,12 +78,13 @@ export class Participant {
       }
       try {
         // Until the watch has shown it, the CRD may have been deleted without the watch ever doing so.
-        if (target === undefined || !hasReached(gates.get(name)?.crd, target)) {
+        if (target === undefined || (doubtsWatch && !hasReached(gates.get(name)?.crd, target))) {
           const current = await readRevision(cluster.localClient, name, signal);
           if (current === undefined) return { state: 'done' };
           // The first generation read is the target, or a stream of later changes could keep this from ever finishing.
           if (current.uid !== target?.uid) target = current;
         }
+        doubtsWatch = true;
         const answer = await this.#reach(name, target, sinceGeneration, deadline);
         if (answer) return answer;
       } catch (error) {
@@ -90,15 +98,24 @@ export class Participant {
 
   /** Undefined if it isn't there yet. */
   async #reach(name: string, target: Revision, sinceGeneration: number, deadline: number) {
-    const { gates, signal } = this.#options;
+    const { gates } = this.#options;
     const isOver = (gate: Gate) => gate.hasSettled(target) || (hasReached(gate.crd, target) && gates.isBlocked(gate));
-    const over = await this.#until(name, isOver, Math.min(RECHECK_MS, deadline - performance.now()));
+    const recheckAt = Math.min(performance.now() + RECHECK_MS, deadline);
+    // The listing is checked while the entry is being published, and again afterwards only if the CRD has changed.
+    await this.#until(name, (gate) => gate.hasTakenIn(target) || isOver(gate), recheckAt - performance.now());
+    await this.#untilListed(gates.get(name), target);
+    const over = await this.#until(name, isOver, recheckAt - performance.now());
     const gate = gates.get(name);
     if (!over || gate?.crd === undefined) return undefined;
     if (!gate.hasSettled(target)) return { state: 'blocked', cause: causeOf(gate) } as const;
     const state = gate.unheldGeneration > sinceGeneration ? 'unheld' : 'done';
-    if (gate.crd.stage === 'established') await this.#listing.wait(gate, gate.crd, signal);
+    await this.#untilListed(gate, target);
     return { state } as const;
+  }
+
+  async #untilListed(gate: Gate | undefined, target: Revision): Promise<void> {
+    if (gate?.crd?.stage !== 'established' || !gate.hasTakenIn(target)) return;
+    await this.#listing.wait(gate, gate.crd, this.#options.signal);
   }
 
   async #confirm(name: string, revision: Revision, deadline: number): Promise<BarrierResponse> {

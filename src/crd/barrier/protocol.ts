@@ -3,7 +3,7 @@ import * as v from 'valibot';
 import { jsonReply, type Reply } from '../../http/reply.ts';
 import { Refusal } from '../../kube/status.ts';
 import { parseJson } from '../../runtime/json.ts';
-import { isGatedName, type Revision } from '../crd.ts';
+import { isGatedName, RevisionSchema, type Revision } from '../crd.ts';
 
 export const PROTOCOL_PATH = '/uvip/v1/crds';
 /** A hold ends by itself this long after it was last asked for. */
@@ -22,8 +22,8 @@ export interface BarrierRequest {
   readonly waitMs?: number;
   /** For `settle`: the CRD's generation before the change. */
   readonly sinceGeneration?: number;
-  /** For `confirm`: the state of the CRD that is asked about. */
-  readonly revision?: Revision;
+  /** For `confirm`: the state that is asked about. For `release` and `settle`: the change's result, if it is known. */
+  readonly revision?: Revision | undefined;
 }
 
 export interface BarrierResponse {
@@ -74,13 +74,11 @@ const SettleSchema = v.object({
   waitMs: v.optional(v.pipe(v.number(), v.minValue(0), v.toMaxValue(MAX_WAIT_MS)), 0),
   sinceGeneration: v.optional(v.number()),
   id: v.optional(HoldId),
+  revision: v.optional(RevisionSchema),
 });
 const HoldSchema = v.object({ ...SettleSchema.entries, id: HoldId });
 const RenewSchema = v.object({ holds: v.array(HoldSchema) });
-const ConfirmSchema = v.object({
-  ...SettleSchema.entries,
-  revision: v.object({ uid: v.string(), generation: v.number() }),
-});
+const ConfirmSchema = v.object({ ...SettleSchema.entries, revision: RevisionSchema });
 const SCHEMAS = { hold: HoldSchema, release: HoldSchema, settle: SettleSchema, confirm: ConfirmSchema };
 
 /** By field. Valibot's own messages would quote the value. */

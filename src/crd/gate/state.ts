@@ -162,6 +162,15 @@ export class Gate<Write = unknown> {
     this.closeCount++;
   }
 
+  /** Ends a hold. If its change's `result` is known, the watch need only show that, and etcd isn't read. */
+  release(id: string, result: Revision | undefined, now: number): void {
+    // What the gate was waiting for already may be later than this result.
+    const wasBehind = this.holds.catchUp !== undefined;
+    this.holds.release(id);
+    const { catchUp } = this.holds;
+    if (result && catchUp && !wasBehind) this.noteRead(catchUp, { ...result, terminating: false }, now);
+  }
+
   /** `crd` is what etcd had after `catchUp` began. */
   noteRead(catchUp: CatchUp, crd: Observed | undefined, now: number): void {
     catchUp.read = { crd, at: now };
@@ -250,6 +259,11 @@ export class Gate<Write = unknown> {
     return (
       this.crd?.stage === 'rejected' || (hasReached(this.settled, target) && this.settled?.stage === 'established')
     );
+  }
+
+  /** Whether the local apiserver has taken `target` in, so that at most its publication is left. */
+  hasTakenIn(target: Revision): boolean {
+    return this.hasSettled(target) || (hasReached(this.fenced?.crd, target) && this.#checked);
   }
 
   /** Whether no write can be stored in a version from before `target`, published or not. */

@@ -44,6 +44,7 @@ export class Reconciler {
   readonly #rounds: Rounds;
   readonly #checkpoint: Checkpoint;
   readonly #sweeper: FenceSweeper;
+  readonly #publishedAt = new WeakMap<Gate, number>();
 
   constructor(options: ReconcilerOptions) {
     const { cluster, gates, informer, log } = options;
@@ -115,9 +116,13 @@ export class Reconciler {
       case 'check':
         return this.#rounds.check(name, gate, signal);
       case 'publish':
-        return this.#rounds.publish(name, gate, signal);
-      case undefined:
-        return this.#rounds.repair(name, gate, signal);
+        await this.#rounds.publish(name, gate, signal);
+        return void this.#publishedAt.set(gate, performance.now());
+      case undefined: {
+        // A name that was added during its publication comes here at once, when the watch still shows the old entry.
+        const pauseMs = (this.#publishedAt.get(gate) ?? -Infinity) + REPAIR_PAUSE_MS - performance.now();
+        return pauseMs > 0 ? this.#queue.add(name, pauseMs) : this.#rounds.repair(name, gate, signal);
+      }
     }
   }
 

@@ -37,7 +37,8 @@ export function brokenBy(etcd: Etcd, landing: Landing, storageVersionApi: boolea
     const deletion = states.find(({ object }) => object.metadata.deletionTimestamp);
     const excused = !deletion.change?.confirmed || landing.reordered;
     if (!excused) return 'orphan: a create outlived its CRD';
-    if (landing.outlivedSidecar && uidOf(current) !== uidOf(handler)) return undefined;
+    // Discovery has no hash for a CRD that has gone, so nothing shows that a fence was passed early.
+    if ((landing.outlivedSidecar || landing.reordered) && uidOf(current) !== uidOf(handler)) return undefined;
   }
   if (uidOf(confirmed) === uidOf(handler) && missesChange(etcd, handler, confirmed, true)) {
     return 'M1: a write landed in an old version after every apiserver had confirmed';

@@ -1,7 +1,9 @@
 import { gunzipSync } from 'node:zlib';
+import * as v from 'valibot';
 import { firstHeader } from '../../http/headers.ts';
 import type { Reply } from '../../http/reply.ts';
 import { protobufObjectField } from '../../kube/protobuf.ts';
+import { RevisionSchema, type Revision } from '../crd.ts';
 
 interface Named {
   readonly metadata?: { readonly name?: unknown };
@@ -11,22 +13,30 @@ interface Named {
   readonly details?: { readonly name?: unknown };
 }
 
-/** The name of the object that a reply is about. Undefined unless it is JSON or protobuf, as nearly all are. */
-export function nameInReply({ headers, body }: Reply): string | undefined {
+export interface ChangedCrd {
+  /** Known if the reply is JSON or protobuf, as nearly all are. */
+  readonly name?: string | undefined;
+  /** What the change left in etcd. Known if the reply is the CRD, or its metadata, in JSON. */
+  readonly revision?: Revision | undefined;
+}
+
+/** What a reply says of the CRD that it is about. */
+export function crdInReply({ headers, body }: Reply): ChangedCrd {
   const type = firstHeader(headers, 'content-type') ?? '';
   try {
     const bytes = firstHeader(headers, 'content-encoding') === 'gzip' ? gunzipSync(body) : body;
     if (type.startsWith('application/json')) {
       const { metadata, rows, details } = JSON.parse(bytes.toString()) as Named;
       const name = metadata?.name ?? rows?.[0]?.cells?.[0] ?? details?.name;
-      return typeof name === 'string' ? name : undefined;
+      const { success, output } = v.safeParse(RevisionSchema, metadata);
+      return { name: typeof name === 'string' ? name : undefined, revision: success ? output : undefined };
     }
     if (type.startsWith('application/vnd.kubernetes.protobuf')) {
       // `metadata`, then `name`. A CRD and its metadata-only form agree on these numbers.
-      return protobufObjectField(bytes, [1, 1])?.toString();
+      return { name: protobufObjectField(bytes, [1, 1])?.toString() };
     }
   } catch {
-    // A body that doesn't parse is like one in an unknown encoding: the caller falls back on a dry run, or warns.
+    // A body that doesn't parse is like one in an unknown encoding: the caller finds out in another way, or warns.
   }
-  return undefined;
+  return {};
 }
