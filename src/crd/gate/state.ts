@@ -45,6 +45,8 @@ export class Gate<Write = unknown> {
   #failedOpen = false;
   /** The apiserver may still take creates for the CRD that had this name. */
   #deleted = false;
+  /** The same, for a gate whose CRD has taken that one's place. */
+  #namesake = false;
   /** Discovery has shown the present storage version. */
   #checked = false;
   #sawSwitch = false;
@@ -70,6 +72,11 @@ export class Gate<Write = unknown> {
   /** There is no such CRD, and none is on its way in or out. */
   get vacant(): boolean {
     return this.crd === undefined && !this.holds.any && !this.#deleted;
+  }
+
+  /** Its round is also what shows that the apiserver knows of a deletion. */
+  get followsDeletion(): boolean {
+    return this.crd === undefined || this.crd.terminating || this.#namesake;
   }
 
   /** Somebody is waiting for the admitted writes to end. */
@@ -137,6 +144,7 @@ export class Gate<Write = unknown> {
 
   #replace(before: Crd | undefined, held: boolean): void {
     if (before === undefined && this.crd === undefined) return;
+    this.#namesake = this.#deleted || before !== undefined;
     this.#deleted = this.crd === undefined;
     this.settled = undefined;
     this.#sawSwitch = false;
@@ -207,7 +215,7 @@ export class Gate<Write = unknown> {
 
   passFence(round: Round): void {
     if (!this.isValid(round)) return;
-    this.#deleted = false;
+    this.#deleted = this.#namesake = false;
     this.fenced = round.crd && round;
   }
 

@@ -252,14 +252,14 @@ export class GateTable {
   /** A dead webhook can block the round, while its own recovery needs custom resources written. */
   #failOpenIfOverdue(entry: GateEntry, now: number): void {
     const { gate } = entry;
-    const { closeCount, crd } = gate;
+    const { closeCount } = gate;
     if (!this.#synced || !gate.awaitsRound) {
       entry.awaiting = gate.overdue = undefined;
       return;
     }
     if (entry.awaiting?.closeCount !== closeCount) entry.awaiting = { since: now, closeCount };
     // With no fence, only time can let the apiserver learn of a deletion.
-    const hopeless = this.isBlocked(gate) && crd?.terminating === false;
+    const hopeless = this.isBlocked(gate) && !gate.followsDeletion;
     const overdue = hopeless || now - entry.awaiting.since >= FAIL_OPEN_AFTER_MS;
     gate.overdue = overdue ? (this.#blocked ? 'blocked' : 'slow') : undefined;
     gate.failOpen();

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { LINGER_MS, STALL_MS } from '../../../src/crd/gate/table.ts';
+import { FAIL_OPEN_AFTER_MS, LINGER_MS, STALL_MS } from '../../../src/crd/gate/table.ts';
 import { crd, createGates, fakeClock, NAME, NEVER, track, write } from '../fixtures.ts';
 
 async function setUp(t, capacity?) {
@@ -142,4 +142,22 @@ t.test('a CRD leaves nothing behind, and only a few are ever named in metrics', 
     names.filter((name) => gates.get(name)),
     [],
   );
+});
+
+t.test('with fences blocked, a new CRD fails open at once, unless its namesake may still be served', async (t) => {
+  const { gates, advance } = await setUp(t);
+  const create = (name: string) =>
+    gates.update(name, (gate) => {
+      gate.observe(crd({ name, uid: 'second', storedInOneVersion: true }));
+      gate.failure = { cause: 'denied', refused: true };
+      gate.trustStorage(gate.beginRound());
+    });
+  const names = ['gadgets.example.com', NAME];
+  const open = () => names.map((name) => gates.get(name).open);
+  gates.setBlocked(true);
+  gates.update(NAME, (gate) => gate.observe(undefined));
+  names.forEach(create);
+  t.same(open(), [true, false]);
+  await advance(FAIL_OPEN_AFTER_MS);
+  t.same(open(), [true, true]);
 });
