@@ -8,9 +8,9 @@ import { classify } from '../../src/kube/request-info.ts';
 import { EventEmitter, on } from 'node:events';
 import { fakeClock, log, NAME } from './fixtures.ts';
 
-export function definition(generation: number, storage: string) {
+export function definition(generation: number, storage: string, uid = 'first') {
   return {
-    metadata: { name: NAME, uid: 'first', generation },
+    metadata: { name: NAME, uid, generation },
     spec: {
       group: 'example.com',
       names: { plural: 'widgets', kind: 'Widget' },
@@ -132,8 +132,9 @@ export async function fakeCluster(t) {
       if (code >= 300) return reply(code);
       const failure = variation ? undefined : await apply();
       if (failure) return failure;
+      const { generation, uid } = etcd.crd.metadata;
       const same = etcd.crd.spec.versions.some((version) => version.storage && version.name === storage);
-      const result = same ? etcd.crd : definition(etcd.crd.metadata.generation + 1, storage);
+      const result = same ? etcd.crd : definition(generation + 1, storage, uid);
       if (variation === undefined) setCrd(result);
       return reply(code, result, headers);
     }

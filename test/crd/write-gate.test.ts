@@ -192,6 +192,15 @@ t.test('a switch that the dry run did not foresee gets a warning', async (t) => 
   t.match(changed.value.headers[1], /b was taking writes when the storage version changed/);
 });
 
+t.test('so does one that lands on a namesake, at a generation that the first CRD had passed', async (t) => {
+  const { a, advance, change, setCrd } = await fakeCluster(t);
+  setCrd(definition(5, 'v1'));
+  await advance(500);
+  const changed = track(change(a, 'v1', { apply: async () => setCrd(definition(1, 'v2', 'second')) }));
+  await advance(500);
+  t.match(changed.value.headers[1], /b was taking writes when the storage version changed/);
+});
+
 t.test('a sidecar that is known to be dead is named at once', async (t) => {
   const { a, b, advance, change } = await fakeCluster(t);
   b.reachable = b.healthy = false;

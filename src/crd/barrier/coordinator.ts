@@ -31,8 +31,8 @@ interface Sent {
   readonly holdId?: string | undefined;
   /** Its result, which saves every sidecar from reading the CRD. */
   readonly revision?: Revision | undefined;
-  /** The CRD's generation before it. */
-  readonly sinceGeneration?: number;
+  /** The CRD before it, going by its dry run. */
+  readonly since?: Revision;
 }
 
 /** Makes a CRD change through this sidecar take effect on all apiservers at once, as far as clients can tell. */
@@ -91,7 +91,7 @@ export class Barrier {
       const preview = await dryRun(change);
       if (preview.status >= 300) return sendUnforeseen(change, preview);
       const result = projectCrd(JSON.parse(preview.body.toString()) as V1CustomResourceDefinition);
-      const sinceGeneration = known?.uid === result.uid ? known.generation : result.generation - 1;
+      const since = known?.uid === result.uid ? known : { uid: result.uid, generation: result.generation - 1 };
       // A server-side apply that would create the CRD becomes an update if someone else creates it first.
       let hold = preview.status === 201 || (await this.#mayChangeStorage(result));
       if (!hold && gates.wasHeldSince(name, started)) {
@@ -101,7 +101,7 @@ export class Barrier {
         hold = true;
       }
       const sent = await (hold ? this.#sendHeld(name, change, timeoutMs) : this.#sendUnheld(name, change));
-      return { ...sent, sinceGeneration };
+      return { ...sent, since };
     }
   }
 
@@ -152,11 +152,12 @@ export class Barrier {
 
   async #settle(name: string, sent: Sent): Promise<Reply> {
     const { barrierClient, timeoutMs } = this.#options;
-    const { reply, problems = [], waitedMs = 0, holdId, sinceGeneration, revision } = sent;
+    const { reply, problems = [], waitedMs = 0, holdId, since, revision } = sent;
     if (reply.status >= 300) return reply;
     // Both phases share the time, but one slow sidecar must not leave the others with none.
     const remainingMs = Math.max(timeoutMs - waitedMs, timeoutMs / 4);
-    const late = await barrierClient.ask('settle', { crd: name, id: holdId, sinceGeneration, revision }, remainingMs);
+    const request = { crd: name, id: holdId, revision, sinceUid: since?.uid, sinceGeneration: since?.generation };
+    const late = await barrierClient.ask('settle', request, remainingMs);
     return this.#conclude(name, reply, [...problems, ...late]);
   }
 

@@ -34,7 +34,7 @@ export class Participant {
 
   async answer(operation: Operation, request: BarrierRequest): Promise<BarrierResponse> {
     const { holds } = this.#options;
-    const { crd, id = '', waitMs = 0, sinceGeneration = Infinity, revision } = request;
+    const { crd, id = '', waitMs = 0, revision } = request;
     const deadline = performance.now() + waitMs;
     switch (operation) {
       case 'hold':
@@ -46,7 +46,7 @@ export class Participant {
       case 'settle': {
         // The release may have been lost.
         if (id !== '') holds.release({ crd, id }, revision);
-        const answer = await this.#settle(crd, revision, sinceGeneration, deadline);
+        const answer = await this.#settle(request, deadline);
         return answer.state === 'done' && holds.hasLapsed(id) ? { state: 'unheld' } : answer;
       }
       case 'confirm':
@@ -60,15 +60,11 @@ export class Participant {
     return { state: (await this.#until(name, drained, deadline - performance.now())) ? 'done' : 'waiting' };
   }
 
-  /** Without the change's `result`, the CRD is read here. That is after the change, so whatever is found includes it. */
-  async #settle(
-    name: string,
-    result: Revision | undefined,
-    sinceGeneration: number,
-    deadline: number,
-  ): Promise<BarrierResponse> {
+  /** Without the change's result, the CRD is read here. That is after the change, so whatever is found includes it. */
+  async #settle(request: BarrierRequest, deadline: number): Promise<BarrierResponse> {
     const { cluster, gates, log, signal } = this.#options;
-    let target = result;
+    const name = request.crd;
+    let target = request.revision;
     // The watch gets one wait in which to show it.
     let doubtsWatch = !gates.synced;
     do {
@@ -85,7 +81,7 @@ export class Participant {
           if (current.uid !== target?.uid) target = current;
         }
         doubtsWatch = true;
-        const answer = await this.#reach(name, target, sinceGeneration, deadline);
+        const answer = await this.#reach(name, target, generationBefore(request, target), deadline);
         if (answer) return answer;
       } catch (error) {
         if (hasStatus(error, 401, 403)) return { state: 'forbidden' };
@@ -145,4 +141,9 @@ export class Participant {
   #until(name: string, condition: (gate: Gate) => boolean, timeoutMs: number): Promise<boolean> {
     return this.#options.gates.until(name, condition, Math.max(0, timeoutMs), this.#options.signal);
   }
+}
+
+/** Of a namesake, any generation may be the change's own. */
+function generationBefore({ sinceUid, sinceGeneration = Infinity }: BarrierRequest, { uid }: Revision): number {
+  return (sinceUid ?? uid) === uid ? sinceGeneration : 0;
 }

@@ -22,6 +22,8 @@ export interface BarrierRequest {
   readonly waitMs?: number;
   /** For `settle`: the CRD's generation before the change. */
   readonly sinceGeneration?: number;
+  /** Whose generation that is. The change may have landed on a namesake. */
+  readonly sinceUid?: string;
   /** For `confirm`: the state that is asked about. For `release` and `settle`: the change's result, if it is known. */
   readonly revision?: Revision | undefined;
 }
@@ -73,6 +75,7 @@ const SettleSchema = v.object({
   crd: v.pipe(v.string(), v.check(isGatedName)),
   waitMs: v.optional(v.pipe(v.number(), v.minValue(0), v.toMaxValue(MAX_WAIT_MS)), 0),
   sinceGeneration: v.optional(v.number()),
+  sinceUid: v.optional(v.string()),
   id: v.optional(HoldId),
   revision: v.optional(RevisionSchema),
 });
@@ -86,6 +89,7 @@ const EXPECTED: Record<string, string> = {
   crd: 'the name of a CRD',
   waitMs: 'a duration',
   sinceGeneration: 'a number',
+  sinceUid: 'a UID',
   id: '1 to 64 characters',
   holds: 'a list of holds',
   revision: 'a UID and a generation',
