@@ -34,13 +34,13 @@ export function client(send: (request: KubeRequest) => any, lines?: KubeClient['
   };
 }
 
-/** Two real write gates over one CRD, with their gates open. */
-export async function fakeCluster(t) {
+/** Two real write gates over one CRD, 4 s after their start, with their gates open. */
+export async function fakeCluster(t, { hasCrd = true } = {}) {
   const advance = fakeClock(t);
   const stop = new AbortController();
   // The gates must clear their timers now: Node's mock would take them for those of the next test.
   t.teardown(() => (stop.abort(), advance(100)));
-  const etcd = { crd: definition(1, 'v1') };
+  const etcd = { crd: hasCrd ? definition(1, 'v1') : undefined };
   const ids = ['apiserver-a', 'apiserver-b'];
 
   const nodes = [];
@@ -48,6 +48,7 @@ export async function fakeCluster(t) {
     const events = new EventEmitter();
     const node = {
       healthy: true,
+      epoch: 0,
       reachable: true,
       watching: true,
       requests: [] as string[],
@@ -78,7 +79,7 @@ export async function fakeCluster(t) {
       if (method === 'PATCH') warning = body.spec.versions[0].deprecationWarning;
       if (method === 'PATCH' || path === '/apis') return reply(200);
       if (path.startsWith(`${CRDS_PATH}?`))
-        return reply(200, { metadata: { resourceVersion: '1' }, items: [etcd.crd] });
+        return reply(200, { metadata: { resourceVersion: '1' }, items: etcd.crd ? [etcd.crd] : [] });
       return path === `${CRDS_PATH}/${NAME}` && etcd.crd ? reply(200, etcd.crd) : reply(404, {}, ['warning', warning]);
     }
     async function* watch(signal: AbortSignal) {
@@ -97,7 +98,7 @@ export async function fakeCluster(t) {
     }
     const cluster: GateCluster = {
       view,
-      localEpoch: () => 0,
+      localEpoch: () => node.epoch,
       onViewChange: (listener) => events.on('view', listener),
       localClient: client(apiserver, async ({ signal }) => watch(signal)),
       sidecarClient: (peerId) =>

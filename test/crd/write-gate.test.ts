@@ -349,6 +349,37 @@ t.test(
   },
 );
 
+t.test('a hold that was missed while the apiserver was down is asked for when it is back', async (t) => {
+  const { a, b, advance, change } = await fakeCluster(t);
+  b.epoch++;
+  b.reachable = false;
+  b.setHealthy(false);
+  void change(a, 'v2', { apply: () => new Promise(() => {}) });
+  await advance(100);
+  b.setHealthy(true);
+  await advance(2000);
+  t.notOk(isOpen(b));
+});
+
+t.test(
+  'just after a start, a write to an unknown resource waits for a fence: its CRD may be newly deleted',
+  async (t) => {
+    const { a, advance } = await fakeCluster(t, { hasCrd: false });
+    const fences = () => a.requests.filter((request) => request.startsWith('PATCH')).length;
+    t.equal(fences(), 0);
+    const admit = async (resource: string) => {
+      await a.gate.admit(write({ path: `/apis/example.com/v1/${resource}` }));
+      return fences();
+    };
+    const first = track(admit('gadgets'));
+    await advance(200);
+    t.ok(first.value > 0);
+    const second = track(admit('gizmos'));
+    await advance(200);
+    t.equal(second.value, first.value, 'one is enough');
+  },
+);
+
 t.test('made-up resources are looked up at a bounded rate, behind real aggregated ones', async (t) => {
   const { a, advance } = await fakeCluster(t);
   a.sharedKeys.add('metrics.example.com/v1/samples');

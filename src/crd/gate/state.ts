@@ -183,11 +183,15 @@ export class Gate<Write = unknown> {
   noteRead(catchUp: CatchUp, crd: Observed | undefined, now: number): void {
     catchUp.read = { crd, at: now };
     // The watch may have shown neither its creation nor its deletion yet.
-    if (crd === undefined && this.crd === undefined && catchUp === this.holds.catchUp) {
-      this.#deleted = true;
-      this.close();
-    }
+    if (crd === undefined && catchUp === this.holds.catchUp) this.suspectDeletion();
     this.holds.compare(this.crd);
+  }
+
+  /** A CRD that the watch has never shown may have had this name, so the name isn't vacant until a fence has passed. */
+  suspectDeletion(): void {
+    if (this.crd !== undefined) return;
+    this.#deleted = true;
+    this.close();
   }
 
   drained(now: number): boolean {

@@ -53,6 +53,8 @@ export class GateTable {
   #listener: (name: string) => void = () => {};
   #synced = false;
   #blocked = false;
+  /** Until then the apiserver may still serve a CRD that was deleted before the first list. A fence ends that early. */
+  #earlyDeletionsUntil = Infinity;
   #quietLogUntil = 0;
   /** If the previous process was killed, writes that it admitted may still be running. */
   readonly #quietAt = performance.now() + LINGER_MS;
@@ -78,7 +80,12 @@ export class GateTable {
   setSynced(synced: boolean): void {
     if (synced === this.#synced) return;
     this.#synced = synced;
+    if (synced) this.#earlyDeletionsUntil = Math.min(this.#earlyDeletionsUntil, performance.now() + FAIL_OPEN_AFTER_MS);
     for (const entry of this.#entries.values()) this.#review(entry);
+  }
+
+  noteFence(): void {
+    this.#earlyDeletionsUntil = 0;
   }
 
   /** Fences or publications have been failing for so long that waiting for the next is no use. */
@@ -126,10 +133,12 @@ export class GateTable {
     return (this.get(name)?.vacant ?? true) ? this.#enter(this.#entry(name), write) : undefined;
   }
 
-  /** The same for writes that have been waiting. */
-  admitVacant(name: string, waiters: readonly Waiter[]): void {
-    if (this.get(name)?.vacant === false) return;
+  /** The same for writes that have been waiting. Returns whether the name is vacant. */
+  admitVacant(name: string, waiters: readonly Waiter[]): boolean {
+    if (performance.now() < this.#earlyDeletionsUntil) this.update(name, (gate) => gate.suspectDeletion());
+    if (this.get(name)?.vacant === false) return false;
     for (const waiter of waiters) this.waitQueue.admit(waiter, (write) => this.#enter(this.#entry(name), write));
+    return true;
   }
 
   /** Rejects with a Refusal. */

@@ -61,10 +61,8 @@ export class UnknownResources {
     // Only writes that were waiting before this read may pass: a later one may follow the CRD's creation.
     const waiters = this.#gates.waitQueue.waiting(name);
     try {
-      if ((await readRevision(this.#cluster.localClient, name, signal)) === undefined) {
-        this.#gates.admitVacant(name, waiters);
-        if (discovered) this.#aggregated.set(name, true);
-      }
+      const crd = await readRevision(this.#cluster.localClient, name, signal);
+      if (crd === undefined && this.#gates.admitVacant(name, waiters) && discovered) this.#aggregated.set(name, true);
       this.#errorLog.clear();
     } catch (error) {
       if (signal.aborted) return;

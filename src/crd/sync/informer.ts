@@ -31,6 +31,7 @@ export class CrdInformer {
   #onFenceChange = () => {};
   #epoch: number | undefined;
   #list: 'needed' | 'requested' | 'done' = 'requested';
+  #adoptions = 0;
   #items: ReadonlyMap<string, Crd> | undefined;
 
   constructor(options: CrdInformerOptions) {
@@ -50,18 +51,16 @@ export class CrdInformer {
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    const { cluster, holds } = this.#options;
-    cluster.onViewChange(() => this.#viewChanged());
+    const { cluster } = this.#options;
+    cluster.onViewChange(() => this.#viewChanged(signal));
     while (!signal.aborted && !(cluster.view().synced && isUsable(cluster.view().local))) {
       await this.#waker.sleep(3_600_000, signal);
     }
-    // A restart loses the holds that the previous process confirmed, so they are asked for before any gate opens.
-    await holds.adopt(signal);
     this.#epoch = cluster.localEpoch();
-    await this.#informer.run(signal);
+    await Promise.all([this.#adoptHolds(signal), this.#informer.run(signal)]);
   }
 
-  #viewChanged(): void {
+  #viewChanged(signal: AbortSignal): void {
     const { cluster, gates } = this.#options;
     if (this.#epoch === undefined) return this.#waker.wake();
     if (this.#epoch !== cluster.localEpoch()) {
@@ -73,7 +72,19 @@ export class CrdInformer {
     if (this.#list === 'needed' && isUsable(cluster.view().local)) {
       this.#list = 'requested';
       this.#informer.relist();
+      void this.#adoptHolds(signal);
     }
+    this.#updateSynced();
+  }
+
+  /**
+   * No gate opens meanwhile. A sidecar's restart loses its holds, and one may never have arrived while its apiserver
+   * was down, since no change waits for it then.
+   */
+  async #adoptHolds(signal: AbortSignal): Promise<void> {
+    this.#adoptions++;
+    await this.#options.holds.adopt(signal);
+    this.#adoptions--;
     this.#updateSynced();
   }
 
@@ -102,6 +113,6 @@ export class CrdInformer {
 
   #updateSynced(): void {
     const { cluster, gates } = this.#options;
-    gates.setSynced(this.#list === 'done' && isUsable(cluster.view().local));
+    gates.setSynced(this.#list === 'done' && this.#adoptions === 0 && isUsable(cluster.view().local));
   }
 }

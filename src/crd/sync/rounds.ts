@@ -54,6 +54,7 @@ export class Rounds {
         signal,
       );
       this.#fencedDeletions = possibleDeletions;
+      gates.noteFence();
     }
     for (const { name, gate, round } of rounds) {
       this.failures.clear(name, 'fence');
