@@ -1,6 +1,7 @@
 // Many CRDs at once, as an operator's chart installs and upgrades them.
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Widgets } from '../fixtures/widgets.ts';
 import { eventually, type Cluster, type Endpoint } from '../index.ts';
 import { helm } from '../programs/helm.ts';
@@ -37,6 +38,7 @@ export async function switchAtOnce(all: Widgets[], endpoints: Endpoint[], storag
     for (let tries = 1; ; tries++) {
       const reply = await widgets.change(endpoints[i % endpoints.length], { storage });
       if (reply.status !== 429 || tries === 10) return reply;
+      await sleep(Number(reply.headers['retry-after']) * 1000);
     }
   }
   const replies = await Promise.all(all.map(change));
