@@ -80,12 +80,13 @@ export async function helmInstall(stage: Stage): Promise<void> {
   const { cluster, size, results } = stage;
   const measure = `helm install of ${size.chartCrds} CRDs (ms)`;
   const direct = cluster.nodes.map((node) => node.direct);
-  for (let round = 0; round < size.rounds; round++) {
+  for (let round = 0; round < size.chartRounds; round++) {
     const [first, second] = [0, 1].map(() => manyWidgets(newLabel(), size.chartCrds));
     const [installFirst, installSecond] = [chartOf(cluster, first), chartOf(cluster, second)];
     await Promise.all(cluster.nodes.map(({ sidecar }) => sidecar.stop()));
     const installed = await timed(() => installFirst(direct[0]));
-    results.add(measure, 'direct, until both serve them', installed + (await timed(() => untilServed(first, direct))));
+    const served = installed + (await timed(() => untilServed(first, direct)));
+    results.add(measure, 'direct, until both serve them', served);
     await remove(first, stage);
 
     await Promise.all(cluster.nodes.map(({ sidecar }) => sidecar.start()));
@@ -94,7 +95,9 @@ export async function helmInstall(stage: Stage): Promise<void> {
     const warmUp = newWidgets();
     confirmed(await warmUp.install(cluster.nodes[0].uvip));
     confirmed(await warmUp.change(cluster.nodes[0].uvip, { storage: 'v2' }));
-    results.add(measure, 'uvip', await timed(() => installSecond(cluster.nodes[0].uvip)));
+    const proxied = await timed(() => installSecond(cluster.nodes[0].uvip));
+    results.add(measure, 'uvip', proxied);
+    results.add(measure.replace('ms', "times that round's direct one"), 'uvip', proxied / served);
     await remove([warmUp, ...second], stage);
   }
 }

@@ -28,6 +28,8 @@ export const FULL = {
   ],
   crdChanges: 15,
   chartCrds: 20,
+  // One round's ratio is anywhere within a third of the median.
+  chartRounds: 21,
   changesAtOnce: 200,
   // The controller manager reads discovery every 30 s, so this is one whole cycle.
   writeShare: { idleSeconds: 30, deployments: 10, replicas: 5 },
@@ -48,6 +50,7 @@ export const QUICK: typeof FULL = {
   floods: [[8, 8]],
   crdChanges: 1,
   chartCrds: 2,
+  chartRounds: 1,
   changesAtOnce: 2,
   writeShare: { idleSeconds: 0.2, deployments: 1, replicas: 1 },
 };
