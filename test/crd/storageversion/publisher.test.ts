@@ -4,7 +4,8 @@ import { Publisher } from '../../../src/crd/storageversion/publisher.ts';
 import { client, reply } from '../fake-cluster.ts';
 import { crd, fakeClock, NEVER, track } from '../fixtures.ts';
 
-const { metadata } = newStorageVersion(crd());
+const { name, ownerReferences } = newStorageVersion(crd()).metadata;
+const metadata = { name, ownerReferences };
 const created = { metadata: { ...metadata, resourceVersion: '1' } };
 const withPeer = {
   metadata: { ...metadata, resourceVersion: '2' },
