@@ -5,7 +5,9 @@ import { World, type Sabotage } from './model/world.ts';
 
 /** For a longer search: UVIP_MODEL_RUNS=2000 node test/crd/model.test.ts */
 const RUNS = Number(process.env.UVIP_MODEL_RUNS ?? 20);
-t.setTimeout(30_000 + RUNS * 2000);
+/** The rarest sabotage shows in one run of 40, and any change to the gates' calls deals the seeds anew. */
+const SABOTAGE_RUNS = 300;
+t.setTimeout(90_000 + RUNS * 2000);
 
 /** Stops at the first run that breaks a promise. */
 async function explore(runs: number, faultsFor: (seed: number) => Fault[], sabotage?: Sabotage) {
@@ -47,6 +49,6 @@ for (const [sabotage, faults, promise] of [
   ['linger', ['timeout', 'bypass'], /G[23]/],
 ] as [Sabotage, Fault[], RegExp][]) {
   t.test(`without the ${sabotage}, a promise is broken`, async (t) =>
-    t.match((await explore(50, () => faults, sabotage)).broken, promise),
+    t.match((await explore(SABOTAGE_RUNS, () => faults, sabotage)).broken, promise),
   );
 }
