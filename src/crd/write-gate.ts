@@ -14,6 +14,7 @@ import { UnknownResources } from './gate/unknown-resources.ts';
 import { CAPACITY } from './gate/wait-queue.ts';
 import type { Admission, GateOptions, Write, WriteGate } from './ports.ts';
 import { NONE_STUCK, StuckGateCheck } from './stuck-gates.ts';
+import { DiscoveryCheck } from './sync/discovery-check.ts';
 import { CrdInformer } from './sync/informer.ts';
 import { Reconciler } from './sync/reconciler.ts';
 
@@ -35,10 +36,11 @@ function enabledGate(options: GateOptions): WriteGate {
   const holds = new HoldKeeper(cluster, gates, log);
   const unknown = new UnknownResources(cluster, gates, log);
   const informer = new CrdInformer({ cluster, gates, holds, log });
-  const reconciler = new Reconciler({ cluster, gates, informer, holds, unknown, fenceMetadata, log });
+  const discovery = new DiscoveryCheck(cluster);
+  const reconciler = new Reconciler({ cluster, gates, informer, holds, unknown, discovery, fenceMetadata, log });
   const stuck = new StuckGateCheck(cluster, gates);
 
-  const participant = new Participant({ cluster, gates, holds, log, signal });
+  const participant = new Participant({ cluster, gates, holds, discovery, log, signal });
   const barrierClient = new BarrierClient({ cluster, log, metrics: gates.metrics, signal, local: participant });
   const ownHolds = new OwnHolds(barrierClient);
   const barrier = new Barrier({ gates, barrierClient, ownHolds, log, timeoutMs: barrierTimeoutMs, signal });

@@ -77,7 +77,7 @@ export async function fakeCluster(t, { hasCrd = true } = {}) {
       const answer = node.answers[path.split('?')[0]];
       if (answer) return answer;
       if (method === 'PATCH') warning = body.spec.versions[0].deprecationWarning;
-      if (method === 'PATCH' || path === '/apis') return reply(200);
+      if (method === 'PATCH') return reply(200);
       if (path.startsWith(`${CRDS_PATH}?`))
         return reply(200, { metadata: { resourceVersion: '1' }, items: etcd.crd ? [etcd.crd] : [] });
       return path === `${CRDS_PATH}/${NAME}` && etcd.crd ? reply(200, etcd.crd) : reply(404, {}, ['warning', warning]);

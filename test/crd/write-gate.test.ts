@@ -261,12 +261,41 @@ t.test(
   },
 );
 
-t.test("a change waits for the apiserver's own listing, not one merged with its peers'", async (t) => {
-  const { a, advance, change } = await fakeCluster(t);
-  void change(a, 'v1');
-  await advance(100);
-  t.match(a.accepts.get('/apis'), /^[^,]*;profile=nopeer,/);
+/** A no-op on a new CRD that serves two versions, of which the peer's discovery lists only the storage version. */
+async function halfListed(t, otherVersion: ReturnType<typeof reply>) {
+  const { a, b, advance, change, setCrd } = await fakeCluster(t, { hasCrd: false });
+  const listed = reply(200, { resources: [{ name: 'widgets' }] });
+  Object.assign(a.answers, { '/apis/example.com/v1': listed, '/apis/example.com/v2': listed });
+  Object.assign(b.answers, { '/apis/example.com/v1': listed, '/apis/example.com/v2': otherVersion });
+  const crd = definition(1, 'v1');
+  for (const version of crd.spec.versions) version.served = true;
+  setCrd(crd);
+  const changed = track(change(a, 'v1'));
+  await advance(1000);
+  t.equal(changed.value, undefined);
+  return { a, b, advance, changed, listed };
+}
+
+t.test("a change waits until each apiserver's own discovery lists every served version", async (t) => {
+  const { a, b, advance, changed, listed } = await halfListed(t, reply(200, { resources: [] }));
+  b.answers['/apis/example.com/v2'] = listed;
+  await advance(300);
+  t.match(changed.value, { status: 200 });
+  t.match(b.accepts.get('/apis/example.com/v2'), /^[^,]*;profile=nopeer,/);
+  t.same(
+    a.requests.filter((request) => /^GET \/apis($|\/example)/.test(request)),
+    ['GET /apis/example.com/v1', 'GET /apis/example.com/v2'],
+    'each is read once, and `/apis`, which grows with the cluster, never',
+  );
 });
+
+for (const status of [403, 503]) {
+  t.test(`an APIService that answers ${status} for a served version costs a change no warning`, async (t) => {
+    const { advance, changed } = await halfListed(t, reply(status));
+    await advance(1500);
+    t.same([changed.value?.status, changed.value?.headers], [200, []]);
+  });
+}
 
 t.test('many holds are renewed in one call, or one by one for a sidecar of the first release', async (t) => {
   for (const knowsRenew of [true, false]) {

@@ -7,7 +7,7 @@ import type { Gate } from '../gate/state.ts';
 import type { GateTable } from '../gate/table.ts';
 import type { GateCluster } from '../ports.ts';
 import { causeOf } from '../stuck-gates.ts';
-import { ListingCheck } from '../sync/discovery-checks.ts';
+import type { DiscoveryCheck } from '../sync/discovery-check.ts';
 import type { HoldKeeper } from './hold-keeper.ts';
 import type { BarrierRequest, BarrierResponse, Operation } from './protocol.ts';
 
@@ -18,6 +18,7 @@ export interface ParticipantOptions {
   readonly cluster: Pick<GateCluster, 'view' | 'localClient'>;
   readonly gates: GateTable;
   readonly holds: HoldKeeper;
+  readonly discovery: Pick<DiscoveryCheck, 'waitForListing'>;
   readonly log: Logger;
   readonly signal: AbortSignal;
 }
@@ -25,11 +26,9 @@ export interface ParticipantOptions {
 /** This sidecar's part in a CRD change, whichever sidecar the change goes through. */
 export class Participant {
   readonly #options: ParticipantOptions;
-  readonly #listing: ListingCheck;
 
   constructor(options: ParticipantOptions) {
     this.#options = options;
-    this.#listing = new ListingCheck(options.cluster.localClient);
   }
 
   async answer(operation: Operation, request: BarrierRequest): Promise<BarrierResponse> {
@@ -111,7 +110,7 @@ export class Participant {
 
   async #untilListed(gate: Gate | undefined, target: Revision): Promise<void> {
     if (gate?.crd?.stage !== 'established' || !gate.hasTakenIn(target)) return;
-    await this.#listing.wait(gate, gate.crd, this.#options.signal);
+    await this.#options.discovery.waitForListing(gate, gate.crd, this.#options.signal);
   }
 
   async #confirm(name: string, revision: Revision, deadline: number): Promise<BarrierResponse> {

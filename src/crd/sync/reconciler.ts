@@ -9,6 +9,7 @@ import type { UnknownResources } from '../gate/unknown-resources.ts';
 import type { FenceMetadata, GateCluster } from '../ports.ts';
 import { crdNameOf } from '../storageversion/format.ts';
 import { Checkpoint } from './checkpoint.ts';
+import type { DiscoveryCheck } from './discovery-check.ts';
 import { FenceSweeper } from './fence-sweeper.ts';
 import type { CrdInformer } from './informer.ts';
 import { Rounds } from './rounds.ts';
@@ -33,6 +34,7 @@ export interface ReconcilerOptions {
   readonly informer: CrdInformer;
   readonly holds: HoldKeeper;
   readonly unknown: UnknownResources;
+  readonly discovery: DiscoveryCheck;
   readonly fenceMetadata: FenceMetadata | undefined;
   readonly log: Logger;
 }

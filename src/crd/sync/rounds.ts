@@ -4,7 +4,7 @@ import type { Gate } from '../gate/state.ts';
 import type { GateTable } from '../gate/table.ts';
 import type { FenceMetadata, GateCluster } from '../ports.ts';
 import { Publisher } from '../storageversion/publisher.ts';
-import { HashCheck } from './discovery-checks.ts';
+import type { DiscoveryCheck } from './discovery-check.ts';
 import { Failures } from './failures.ts';
 import { Fence } from './fence.ts';
 import type { CrdInformer } from './informer.ts';
@@ -14,6 +14,7 @@ export interface RoundsOptions {
   readonly cluster: Pick<GateCluster, 'view' | 'localClient' | 'localEpoch' | 'storageVersions'>;
   readonly gates: GateTable;
   readonly informer: Pick<CrdInformer, 'possibleDeletions'>;
+  readonly discovery: DiscoveryCheck;
   readonly fenceMetadata: FenceMetadata | undefined;
   readonly log: Logger;
 }
@@ -23,7 +24,6 @@ export class Rounds {
   readonly failures: Failures;
   readonly #options: RoundsOptions;
   readonly #fence: Fence;
-  readonly #hashes: HashCheck;
   readonly #startTime: StartTime;
   readonly #publisher: Publisher;
   /** The informer's count when the last fence that passed began. */
@@ -34,7 +34,6 @@ export class Rounds {
     this.#options = options;
     this.failures = new Failures(gates, log);
     this.#fence = new Fence(cluster.localClient, cluster.view().local.id, fenceMetadata);
-    this.#hashes = new HashCheck(cluster);
     this.#startTime = new StartTime(cluster);
     this.#publisher = new Publisher(cluster);
   }
@@ -75,7 +74,7 @@ export class Rounds {
       report(error);
       throw error;
     } finally {
-      this.#hashes.reset();
+      this.#options.discovery.reset();
     }
   }
 
@@ -91,7 +90,7 @@ export class Rounds {
 
     const startedAt = performance.now();
     try {
-      await this.#hashes.wait(round.crd, () => gate.isValid(round), signal);
+      await this.#options.discovery.waitForHash(round.crd, () => gate.isValid(round), signal);
     } catch (error) {
       if (!signal.aborted) this.failures.record('check', [name], error, startedAt);
       throw error;
@@ -105,7 +104,7 @@ export class Rounds {
     if (crd === undefined) return false;
     try {
       const knowsNoOther = neverSwitched || crd.versionsSetBefore <= (await this.#startTime.get(signal));
-      return knowsNoOther && !(await this.#hashes.contradicts(crd, signal));
+      return knowsNoOther && !(await this.#options.discovery.contradicts(crd, signal));
     } catch (error) {
       this.#options.log.debug({ crd: crd.name, err: error }, 'cannot tell when the apiserver started');
       return false;

@@ -1,7 +1,7 @@
 // An apiserver as the write gate can see it: it takes CRD changes in late, and its answers can fail.
 import { EventEmitter, on } from 'node:events';
 import { CRDS_PATH, projectCrd } from '../../../src/crd/crd.ts';
-import { storageVersionHash } from '../../../src/crd/sync/discovery-checks.ts';
+import { storageVersionHash } from '../../../src/crd/sync/discovery-check.ts';
 import { STORAGE_VERSIONS_PATH } from '../../../src/kube/storage-version.ts';
 import { reply } from '../fake-cluster.ts';
 import { NAME } from '../fixtures.ts';
@@ -120,14 +120,12 @@ export class Apiserver {
       return reply(404, {}, isEstablished(fence) ? ['warning', fence.object.spec.versions[0].deprecationWarning] : []);
     }
     if (path.includes('/apiservices')) return reply(200, { items: [] });
-    return this.#discovery(path);
+    return this.#discovery();
   }
 
-  #discovery(path: string) {
-    if (!isEstablished(this.handler)) return path === '/apis' ? reply(200, { items: [] }) : reply(404);
+  #discovery() {
+    if (!isEstablished(this.handler)) return reply(404);
     const crd = projectCrd(this.handler.object);
-    const versions = crd.served.map((version) => ({ version, resources: [{ resource: crd.plural }] }));
-    if (path === '/apis') return reply(200, { items: [{ metadata: { name: crd.group }, versions }] });
     const hash = crd.served.includes(crd.storage) ? storageVersionHash(crd) : undefined;
     return reply(200, { resources: [{ name: crd.plural, storageVersionHash: hash }] });
   }
