@@ -2,6 +2,7 @@
 // The part write-share starts a control plane of its own, so it runs only when it is named, and alone.
 // --dist measures another build of uvip, such as a release that `npm run e2e:compat` has left in the tools folder.
 // --beside has such a build take turns with this one, in place of the other proxies, in the part watches.
+// --no-alpha-api leaves the StorageVersion API off, as it is by default, for the parts gate, helm and burst.
 // Progress goes to stderr, and the results to stdout as a Markdown table.
 import { writeFileSync } from 'node:fs';
 import { availableParallelism, cpus, totalmem } from 'node:os';
@@ -42,6 +43,7 @@ const { values, positionals } = parseArgs({
     'node-flag': { type: 'string', multiple: true },
     dist: { type: 'string' },
     beside: { type: 'string' },
+    'no-alpha-api': { type: 'boolean' },
   },
 });
 const size = values.quick ? QUICK : FULL;
@@ -60,7 +62,7 @@ if (obstacle) {
   process.exit(2);
 }
 
-const stage = await setStage(size, build, values.beside);
+const stage = await setStage(size, build, { beside: values.beside, storageVersionApi: !values['no-alpha-api'] });
 try {
   for (const [name, part] of Object.entries(PARTS)) {
     if (positionals.length > 0 && !positionals.includes(name)) continue;

@@ -68,10 +68,14 @@ export function crd(plural: string, description = '') {
   };
 }
 
-export async function setStage(size: typeof FULL, sidecar: ClusterOptions['sidecar'], beside?: string) {
+export async function setStage(
+  size: typeof FULL,
+  sidecar: ClusterOptions['sidecar'],
+  { beside = undefined as string | undefined, storageVersionApi = true } = {},
+) {
   const cluster = await Cluster.create({
     servers: [{ version: NEW }, { version: OLD }],
-    storageVersionApi: true,
+    storageVersionApi,
     sidecar,
   });
   await cluster.start();
