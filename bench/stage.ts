@@ -28,7 +28,7 @@ export const FULL = {
   ],
   crdChanges: 15,
   chartCrds: 20,
-  // One round's ratio is anywhere within a third of the median.
+  // One round's ratio can be far from the median, so a few rounds can't tell whether the target is met.
   chartRounds: 21,
   changesAtOnce: 200,
   // The controller manager reads discovery every 30 s, so this is one whole cycle.
