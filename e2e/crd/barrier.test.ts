@@ -16,9 +16,11 @@ import {
   systemProgram,
   FRONT_PROXY_NAME,
 } from '../../testing/index.ts';
+import { Metrics } from '../../testing/clients/metrics.ts';
+import { manyWidgets } from '../../testing/workloads/crd-bursts.ts';
 import { storedVersion } from '../../testing/workloads/crd-ledger.ts';
 import { uvipWait } from '../../testing/programs/uvip.ts';
-import { confirmed, CRDS, Widgets } from '../../testing/fixtures/widgets.ts';
+import { confirmed, CRDS, STORAGE_VERSIONS, Widgets } from '../../testing/fixtures/widgets.ts';
 
 const cluster = await startCluster(t, {
   servers: [{ version: OLD }, { version: NEW }, { version: NEW }],
@@ -184,6 +186,22 @@ t.test('forbidden changes, invalid ones, dry runs and schema changes close no ga
   t.equal(await closings(), before);
 });
 
+t.test("a chart's CRDs need one dry run, and their StorageVersions are whole when each reply arrives", async (t) => {
+  const dryRuns = async () => {
+    const all = await Promise.all(nodes.map(({ direct }) => direct.request('/metrics')));
+    const labels = { resource: 'customresourcedefinitions', dry_run: 'All' };
+    return all.reduce((sum, { text }) => sum + new Metrics(text).sum('apiserver_request_total', labels), 0);
+  };
+  const headers = { 'content-type': 'application/apply-patch+yaml' };
+  const before = await dryRuns();
+  for (const widgets of manyWidgets('chart', 4)) {
+    const request = { method: 'PATCH', headers, body: widgets.definition(), as: cluster.users.adminToken };
+    t.equal(confirmed(await b.uvip.request(`${widgets.crdPath}?fieldManager=e2e`, request)).status, 201);
+    t.same(await widgets.published(a.direct), everywhere('v1'));
+  }
+  t.equal((await dryRuns()) - before, 1);
+});
+
 t.test("only a verified front proxy may call the sidecars' own endpoint", async (t) => {
   async function ask(as, user = SIDECAR_USER) {
     const request = {
@@ -211,6 +229,7 @@ t.test(
       spec: { ...taken.spec, names: { plural: 'gadgets', kind: 'Widget' } },
     };
     confirmed(await a.uvip.request(CRDS, { method: 'POST', body }));
+    t.equal((await a.direct.request(`${STORAGE_VERSIONS}/refused.example.com.gadgets`)).status, 404);
     for (const resource of ['gadgets', 'nothings']) {
       t.equal(
         (await b.uvip.request(`/apis/refused.example.com/v1/${resource}`, { method: 'POST', body: {} })).status,

@@ -8,6 +8,7 @@ import type { RequestInfo } from '../kube/request-info.ts';
 import type { StorageVersion } from '../kube/storage-version.ts';
 import type { View } from '../routing/view.ts';
 import type { Logger } from '../runtime/log.ts';
+import type { Caller } from './caller.ts';
 
 /** What the gate needs to know about, and do in, the cluster. Each part picks the members that it uses. */
 export interface GateCluster {
@@ -59,7 +60,6 @@ export interface Write {
   readonly info: RequestInfo;
   /** How much of it uvip holds in memory. */
   readonly bytes: number;
-  /** Who is asking, as far as uvip can tell. It can't check a token, so anybody can appear to have one. */
   readonly caller: Caller;
   /** `listener` is called if the client leaves. */
   onAbandon(listener: () => void): void;
@@ -68,16 +68,6 @@ export interface Write {
    * failed and released as `unsent`. Otherwise nothing happens.
    */
   interrupt(): void;
-}
-
-export interface Caller {
-  readonly kind: 'certificate' | 'front-proxy' | 'token' | 'anonymous';
-  /** The client's IP address. */
-  readonly address: string;
-  /** Equal for requests with equal credentials. Never log it. */
-  readonly key: string;
-  /** The same object for every request on one connection. */
-  readonly connection: object;
 }
 
 export interface Admission {
@@ -97,6 +87,7 @@ export interface CrdRequest {
   readonly target: string;
   readonly headers: HeaderList;
   readonly body: Buffer;
+  readonly caller: Caller;
   /** A variation that changes nothing in the cluster must say `harmless`. */
   readonly send: SendAsCaller;
 }

@@ -43,7 +43,7 @@ function enabledGate(options: GateOptions): WriteGate {
   const participant = new Participant({ cluster, gates, holds, discovery, log, signal });
   const barrierClient = new BarrierClient({ cluster, log, metrics: gates.metrics, signal, local: participant });
   const ownHolds = new OwnHolds(barrierClient);
-  const barrier = new Barrier({ gates, barrierClient, ownHolds, log, timeoutMs: barrierTimeoutMs, signal });
+  const barrier = new Barrier({ gates, unknown, barrierClient, ownHolds, log, timeoutMs: barrierTimeoutMs, signal });
   const responder: Responder = {
     answer: (operation, request) => participant.answer(operation, request),
     holds: () => ownHolds.list(),

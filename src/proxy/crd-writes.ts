@@ -1,7 +1,8 @@
 /** Requests that the CRD write gate has a say in. */
-import { dryRun, refusalOfCaller } from '../crd/barrier/dry-run.ts';
+import { dryRun, isApply, refusalOfCaller } from '../crd/barrier/dry-run.ts';
+import type { Caller } from '../crd/caller.ts';
 import { CONFIRM_HEADER } from '../crd/confirmation.ts';
-import type { Caller, CrdRequest, WriteGate } from '../crd/ports.ts';
+import type { CrdRequest, WriteGate } from '../crd/ports.ts';
 import { firstHeader, headerBytes } from '../http/headers.ts';
 import type { Reply } from '../http/reply.ts';
 import type { RequestInfo } from '../kube/request-info.ts';
@@ -43,8 +44,9 @@ export function mayWriteCustomResource({ request: { info, exchange }, route }: A
 }
 
 function crdRequest(attempt: Attempt): Omit<CrdRequest, 'body'> {
-  const { info, exchange } = attempt.request;
-  return { info, target: exchange.target, headers: exchange.headers, send: sendAsCaller(attempt) };
+  const { request } = attempt;
+  const { target, headers } = request.exchange;
+  return { info: request.info, target, headers, caller: callerOf(request), send: sendAsCaller(attempt) };
 }
 
 /** For a request that is sent twice, and so is needed whole. Its body is collected only if the caller may send it. */
@@ -53,11 +55,6 @@ async function withWholeBody<T>(attempt: Attempt, use: (request: CrdRequest) => 
   const request = crdRequest(attempt);
   const refusal = body && !body.isWhole ? await refusalOfCaller(request) : undefined;
   return refusal ?? use({ ...request, body: (await body?.readWhole()) ?? Buffer.alloc(0) });
-}
-
-function isApply({ request: { info, exchange } }: Attempt): boolean {
-  const type = firstHeader(exchange.headers, 'content-type') ?? '';
-  return info.verb === 'patch' && info.subresource === '' && type.startsWith('application/apply-patch+');
 }
 
 /**
@@ -95,7 +92,8 @@ async function writeThroughGate(attempt: Attempt, gate: Pick<WriteGate, 'admit'>
     released = true;
   };
   try {
-    const refusal = admission.terminating && isApply(attempt) && (await withWholeBody(attempt, refuseCreateByApply));
+    const mayCreate = admission.terminating && isApply({ info, headers: exchange.headers });
+    const refusal = mayCreate && (await withWholeBody(attempt, refuseCreateByApply));
     if (refusal) {
       release('unsent');
       return refusal;

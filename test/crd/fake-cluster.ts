@@ -6,7 +6,7 @@ import { createWriteGate } from '../../src/crd/write-gate.ts';
 import { ApiError, parseReply, type KubeClient, type KubeRequest } from '../../src/kube/client.ts';
 import { classify } from '../../src/kube/request-info.ts';
 import { EventEmitter, on } from 'node:events';
-import { fakeClock, log, NAME } from './fixtures.ts';
+import { ADMIN, fakeClock, log, NAME } from './fixtures.ts';
 
 export function definition(generation: number, storage: string, uid = 'first') {
   return {
@@ -139,7 +139,8 @@ export async function fakeCluster(t, { hasCrd = true } = {}) {
       if (variation === undefined) setCrd(result);
       return reply(code, result, headers);
     }
-    return node.gate.changeCrd({ info: classify('PATCH', target), target, headers: [], body: Buffer.alloc(0), send });
+    const request = { target, headers: [], body: Buffer.alloc(0), caller: ADMIN, send };
+    return node.gate.changeCrd({ info: classify('PATCH', target), ...request });
   }
 
   function setCrd(crd) {

@@ -1,9 +1,10 @@
 import { mock } from 'node:test';
 import { Registry } from 'prom-client';
+import type { Caller } from '../../src/crd/caller.ts';
 import type { Crd } from '../../src/crd/crd.ts';
 import type { Gate } from '../../src/crd/gate/state.ts';
 import { GateTable } from '../../src/crd/gate/table.ts';
-import type { Caller, Write } from '../../src/crd/ports.ts';
+import type { Write } from '../../src/crd/ports.ts';
 import { classify } from '../../src/kube/request-info.ts';
 import { createLogger } from '../../src/runtime/log.ts';
 
@@ -23,6 +24,7 @@ export function crd(changes: Partial<Crd> = {}): Crd {
     versions: ['v1', 'v2'],
     served: ['v1', 'v2'],
     stage: 'established',
+    namesAccepted: true,
     terminating: false,
     storedInOneVersion: false,
     versionsSetBefore: Infinity,
@@ -30,11 +32,14 @@ export function crd(changes: Partial<Crd> = {}): Crd {
   };
 }
 
+export const APPLY = ['content-type', 'application/apply-patch+yaml'];
+export const ADMIN: Caller = { kind: 'certificate', address: '127.0.0.1', key: 'admin', connection: {} };
+
 export function write({ path = '/apis/example.com/v1/widgets', bytes = 0, caller = {} as Partial<Caller> } = {}) {
   const request = {
     info: classify('POST', path),
     bytes,
-    caller: { kind: 'certificate', address: '127.0.0.1', key: 'admin', connection: {}, ...caller },
+    caller: { ...ADMIN, connection: {}, ...caller },
     interrupted: 0,
     leave() {},
     onAbandon: (listener: () => void) => (request.leave = listener),

@@ -1,6 +1,6 @@
 /** The caller's own request as a dry run, under the caller's identity. */
 import * as v from 'valibot';
-import { withHeader, withoutHeaders } from '../../http/headers.ts';
+import { firstHeader, withHeader, withoutHeaders } from '../../http/headers.ts';
 import type { Reply } from '../../http/reply.ts';
 import { queryValues } from '../../kube/request-info.ts';
 import { parseJson } from '../../runtime/json.ts';
@@ -15,6 +15,12 @@ const DryRunOptions = v.object({ dryRun: v.pipe(v.array(v.string()), v.nonEmpty(
 export function isDryRun({ info, body }: CrdRequest): boolean {
   if (info.verb !== 'delete' || body.length === 0) return queryValues(info.query, 'dryRun').length > 0;
   return body.length <= MAX_OPTIONS_BYTES && v.is(DryRunOptions, parseJson(body.toString()));
+}
+
+/** A server-side apply, which is the one patch that can create its object. */
+export function isApply({ info, headers }: Pick<CrdRequest, 'info' | 'headers'>): boolean {
+  const type = firstHeader(headers, 'content-type') ?? '';
+  return info.verb === 'patch' && info.subresource === '' && type.startsWith('application/apply-patch+');
 }
 
 /** With an answer that uvip can read. */

@@ -1,10 +1,10 @@
-import { hash } from 'node:crypto';
 import { LRUCache } from 'lru-cache';
 import { Refusal } from '../../kube/status.ts';
 import type { Logger } from '../../runtime/log.ts';
+import { fingerprint, type Caller } from '../caller.ts';
 import { FairQueue, type Capacity } from './fair-queue.ts';
 import type { GateMetrics } from '../metrics.ts';
-import type { Admission, Caller, Write } from '../ports.ts';
+import type { Admission, Write } from '../ports.ts';
 
 export const CAPACITY: Capacity = { count: 2000, bytes: 64 * 2 ** 20 };
 const MAX_PROVEN_TOKENS = 4096;
@@ -138,9 +138,4 @@ export class WaitQueue {
     this.#options.metrics.writesWaiting.dec();
     return true;
   }
-}
-
-/** A token must not stay in memory after its request. */
-function fingerprint({ key }: Caller): string {
-  return hash('sha256', key, 'base64');
 }

@@ -4,7 +4,7 @@ import { CRDS_PATH } from '../../../src/crd/crd.ts';
 import { LINGER_MS } from '../../../src/crd/gate/table.ts';
 import { classify } from '../../../src/kube/request-info.ts';
 import { reply } from '../fake-cluster.ts';
-import { NAME, write } from '../fixtures.ts';
+import { ADMIN, APPLY, NAME, write } from '../fixtures.ts';
 import { Apiserver } from './apiserver.ts';
 import { Clock } from './clock.ts';
 import { Etcd, isEstablished, storageOf, type State } from './etcd.ts';
@@ -119,7 +119,15 @@ export class World {
         return answer;
       });
     const target = method === 'POST' ? CRDS_PATH : `${CRDS_PATH}/${NAME}`;
-    const request = { info: classify(method, target), target, headers: [], body: Buffer.alloc(0), send };
+    const info = classify(method, target);
+    const request = {
+      info,
+      target,
+      headers: method === 'PATCH' ? APPLY : [],
+      body: Buffer.alloc(0),
+      caller: ADMIN,
+      send,
+    };
     const { status, headers } = await sidecar.whileAlive(() => sidecar.gate.changeCrd(request));
     change.confirmed = status < 300 && !headers.includes('warning');
     if (!change.confirmed || state === undefined) return change.confirmed;
