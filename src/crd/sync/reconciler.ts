@@ -115,6 +115,8 @@ export class Reconciler {
     switch (step) {
       case 'catch-up':
         return this.#catchUp(name, gate, signal);
+      case 'prepare':
+        return this.#rounds.prepare(name, gate, signal);
       case 'check':
         return this.#rounds.check(name, gate, signal);
       case 'publish':

@@ -14,8 +14,11 @@ export interface State {
   change?: { confirmed?: boolean };
 }
 
+const NAMES_ACCEPTED = { type: 'NamesAccepted', status: 'True' };
+const ESTABLISHED = { type: 'Established', status: 'True' };
+
 export const storageOf = (state?: State) => state?.object?.spec.versions.find(({ storage }) => storage).name;
-export const isEstablished = (state?: State) => state?.object?.status.conditions.length > 0;
+export const isEstablished = (state?: State) => state?.object?.status.conditions.includes(ESTABLISHED);
 
 export class Etcd extends EventEmitter {
   readonly history: State[] = [{ index: 0, name: NAME }];
@@ -55,8 +58,12 @@ export class Etcd extends EventEmitter {
     const [old, object] = [this.get(name), this.preview(name, spec)];
     if (object !== old) this.#put(name, object, change);
     if (old === undefined) {
-      const conditions = [{ type: 'Established', status: 'True' }];
-      this.#later(object, 30, (crd) => ({ ...crd, status: { ...crd.status, conditions } }));
+      const add = (condition) => (crd) => ({
+        ...crd,
+        status: { ...crd.status, conditions: [...crd.status.conditions, condition] },
+      });
+      this.#later(object, 15, add(NAMES_ACCEPTED));
+      this.#later(object, 30, add(ESTABLISHED));
     }
     return this.crds.get(name);
   }
