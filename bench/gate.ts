@@ -97,7 +97,7 @@ export async function helmInstall(stage: Stage): Promise<void> {
     confirmed(await warmUp.change(cluster.nodes[0].uvip, { storage: 'v2' }));
     const proxied = await timed(() => installSecond(cluster.nodes[0].uvip));
     results.add(measure, 'uvip', proxied);
-    results.add(measure.replace('ms', "times that round's direct one"), 'uvip', proxied / served);
+    results.add(measure.replace('ms', "% of that round's direct one"), 'uvip', (100 * proxied) / served);
     await remove([warmUp, ...second], stage);
   }
 }

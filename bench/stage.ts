@@ -28,8 +28,8 @@ export const FULL = {
   ],
   crdChanges: 15,
   chartCrds: 20,
-  // One round's ratio can be far from the median, so a few rounds can't tell whether the target is met.
-  chartRounds: 21,
+  // One round's ratio is often a fifth off, and the median is close to its target. This many bring it within about 3%.
+  chartRounds: 61,
   changesAtOnce: 200,
   // The controller manager reads discovery every 30 s, so this is one whole cycle.
   writeShare: { idleSeconds: 30, deployments: 10, replicas: 5 },
