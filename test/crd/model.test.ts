@@ -36,7 +36,7 @@ t.test('three sidecars keep every promise under any mix of faults', async (t) =>
 for (const [title, faults] of [
   ['an apiserver takes changes out of order, and throttles discovery', ['reorder', 'refuseDiscovery']],
   ['a CRD takes the name of an aggregated API', ['aggregated', 'bypass', 'bypassDelete', 'relist']],
-  ['applies race with creates and deletions', ['create', 'delete', 'addFinalizer']],
+  ['applies race with creates and deletions', ['create', 'delete', 'chart', 'addFinalizer']],
 ] as [string, Fault[]][]) {
   t.test(title, async (t) => t.equal((await explore(RUNS / 4, () => faults)).broken, undefined));
 }

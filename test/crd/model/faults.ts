@@ -1,5 +1,8 @@
 // What can go wrong around the write gates. Each fault ends by itself.
-import { NAME } from '../fixtures.ts';
+import { CRDS_PATH } from '../../../src/crd/crd.ts';
+import { classify } from '../../../src/kube/request-info.ts';
+import { definition, reply } from '../fake-cluster.ts';
+import { ADMIN, APPLY, NAME } from '../fixtures.ts';
 import { Sidecar } from './sidecar.ts';
 import type { Node, World } from './world.ts';
 
@@ -19,6 +22,22 @@ export const FAULTS = {
   bypass: fault(2500, (world) => world.etcd.apply(NAME, world.spec())),
   create: fault(1000, (world, node) => world.change(node, 'POST')),
   delete: fault(4000, (world, node) => world.change(node, 'DELETE')),
+  /** The widgets' CRD follows another in a chart, so its apply may have no dry run. */
+  chart: fault(1500, async (world, node) => {
+    const { sidecar } = node;
+    const target = `${CRDS_PATH}/others.example.com`;
+    const send = async () => reply(201, definition(1, 'v1'));
+    const request = {
+      info: classify('PATCH', target),
+      target,
+      headers: APPLY,
+      body: Buffer.alloc(0),
+      caller: ADMIN,
+      send,
+    };
+    await sidecar.whileAlive(() => sidecar.gate.changeCrd(request));
+    await world.change(node, 'PATCH');
+  }),
   bypassDelete: fault(4000, ({ etcd }) => etcd.delete(NAME)),
   /** Discovery lists the name while it has no CRD, as it does for an aggregated API, or just after a deletion. */
   aggregated: fault(20_000, ({ sharedKeys }) => sharedKeys.add('example.com/v1/widgets')),
