@@ -8,9 +8,10 @@ COPY package.json package-lock.json ./
 RUN npm ci --ignore-scripts --no-audit --no-fund
 COPY tsconfig.json ./
 COPY src src
+# The compiler is an optional peer of valibot, so omitting only development packages would keep it.
 # Type declarations and source maps are most of what the libraries weigh.
 RUN npm run build \
-  && npm prune --omit=dev --ignore-scripts --no-audit --no-fund \
+  && npm prune --omit=dev --omit=optional --ignore-scripts --no-audit --no-fund \
   && find node_modules -type f \( -name '*.d.ts' -o -name '*.map' \) -delete \
   && chmod -R a+rX /app
 

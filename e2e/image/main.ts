@@ -1,6 +1,16 @@
 // npm run e2e:image: builds the Dockerfile with buildah, and runs a sidecar from the image on a real control plane.
 import { execFileSync } from 'node:child_process';
-import { chownSync, cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import {
+  chownSync,
+  cpSync,
+  existsSync,
+  globSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+} from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { NEW_SERVER, OLD_SERVER, ROOT, SKEW, startCluster, systemProgram } from '../../testing/index.ts';
@@ -38,14 +48,16 @@ t.test('the image holds the built program and its production packages', async (t
   const present = (packages: object) =>
     Object.keys(packages).filter((name) => existsSync(`${root}/app/node_modules/${name}`));
   t.same(present(dependencies), Object.keys(dependencies));
-  // A production package depends on these types.
-  t.same(present(devDependencies), ['@types/node']);
+  t.same(present(devDependencies), []);
+  t.same(globSync('@typescript/*', { cwd: `${root}/app/node_modules` }), [], "nor the compiler's native program");
   t.equal(config.User, `${USER}:${USER}`);
   const run = (...command: string[]) =>
     buildah('run', '--isolation=chroot', '--workingdir=/app', container, '--', ...command);
   t.match(run(...config.Entrypoint, ...config.Cmd), 'Usage: uvip');
-  // The sidecar never loads this one, which has lost the most files, but the operator's commands do.
-  t.equal(run('node', '--print', "typeof require('@kubernetes/client-node').KubeConfig"), 'function');
+  // Some are loaded only when first needed, so a start doesn't show that the pruning has left them whole.
+  for (const name of ['yaml', 'protobuf']) {
+    t.equal(run('node', '--print', `typeof require('./dist/discovery/encoding/${name}.js')`), 'object', name);
+  }
   t.comment(`/app takes ${execFileSync('du', ['-sh', join(root, 'app')], { encoding: 'utf8' }).split('\t')[0]}`);
 });
 
