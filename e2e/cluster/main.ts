@@ -70,12 +70,14 @@ function stop(reason: string): void {
 }
 for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => stop(signal));
 setTimeout(stop, 90 * 60_000, 'it has run for 90 minutes').unref();
-setInterval(() => {
+const guard = setInterval(() => {
   const low = shortage(1, 2);
   if (low) stop(`there is less than ${low}`);
-}, 1000).unref();
+}, 1000);
 
 const [code] = await once(child, 'close');
+// It would otherwise look at the folder after that has been removed.
+clearInterval(guard);
 if (code === 0 && !options.dir) rmSync(dir, { recursive: true, force: true, maxRetries: 5 });
 else console.error(`The nodes' files and logs are in ${dir}`);
 process.exitCode = code ?? 1;
