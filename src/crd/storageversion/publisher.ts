@@ -82,7 +82,9 @@ export class Publisher {
     this.#prepared.delete(crd.uid);
     const own = await prepared;
     const object = storageVersions.available ? storageVersions.items?.get(name) : await this.#read(name, signal);
-    if (own || hasEntries(object) || !(object ?? prepared)) return object ?? own;
+    if (own) return object ?? own;
+    const anotherGoesFirst = object ? !hasEntries(object) : prepared !== undefined;
+    if (!anotherGoesFirst) return object;
     return (await this.#watched(name, object, signal)) ?? storageVersions.items?.get(name) ?? object;
   }
 
