@@ -1,10 +1,8 @@
 // Which server-side applies are sent without a dry run.
 import t from 'tap';
 import { RECENT_MS } from '../../src/crd/barrier/recent-creators.ts';
-import { CRDS_PATH } from '../../src/crd/crd.ts';
-import { classify } from '../../src/kube/request-info.ts';
 import { definition, fakeCluster, reply } from './fake-cluster.ts';
-import { ADMIN, APPLY, NAME, track } from './fixtures.ts';
+import { ADMIN, APPLY, crdChange, NAME, track } from './fixtures.ts';
 
 const HOLD = 'POST /uvip/v1/crds/hold';
 
@@ -15,15 +13,13 @@ async function afterCreate(t) {
 
   /** Resolves to what the apiserver and the peer were asked, in order, and to the reply. */
   async function apply({ name = NAME, caller = ADMIN, headers = APPLY, status = 403, land = () => {} } = {}) {
-    const target = `${CRDS_PATH}/${name}`;
     b.requests.length = 0;
     async function send(variation) {
       b.requests.push(variation ? 'dry run' : 'apply');
       if (!variation) land();
       return reply(status, definition(1, 'v1'));
     }
-    const info = classify('PATCH', target);
-    const changed = track(a.gate.changeCrd({ info, target, headers, body: Buffer.alloc(0), caller, send }));
+    const changed = track(a.gate.changeCrd(crdChange('PATCH', send, { name, headers, caller })));
     await advance(1000);
     const steps = b.requests.filter((step) => [HOLD, 'dry run', 'apply'].includes(step));
     return { steps, response: changed.value };

@@ -4,9 +4,8 @@ import { CRDS_PATH } from '../../src/crd/crd.ts';
 import type { GateCluster } from '../../src/crd/ports.ts';
 import { createWriteGate } from '../../src/crd/write-gate.ts';
 import { ApiError, parseReply, type KubeClient, type KubeRequest } from '../../src/kube/client.ts';
-import { classify } from '../../src/kube/request-info.ts';
 import { EventEmitter, on } from 'node:events';
-import { ADMIN, fakeClock, log, NAME } from './fixtures.ts';
+import { crdChange, fakeClock, log, NAME } from './fixtures.ts';
 
 export function definition(generation: number, storage: string, uid = 'first') {
   return {
@@ -127,7 +126,6 @@ export async function fakeCluster(t, { hasCrd = true } = {}) {
     storage: string,
     { apply = async (): Promise<any> => {}, status = 200, dryRunStatus = status as number, headers = [] } = {},
   ) {
-    const target = `${CRDS_PATH}/${NAME}`;
     async function send(variation) {
       const code = variation ? dryRunStatus : status;
       if (code >= 300) return reply(code);
@@ -139,8 +137,7 @@ export async function fakeCluster(t, { hasCrd = true } = {}) {
       if (variation === undefined) setCrd(result);
       return reply(code, result, headers);
     }
-    const request = { target, headers: [], body: Buffer.alloc(0), caller: ADMIN, send };
-    return node.gate.changeCrd({ info: classify('PATCH', target), ...request });
+    return node.gate.changeCrd(crdChange('PATCH', send));
   }
 
   function setCrd(crd) {

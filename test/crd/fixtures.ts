@@ -1,10 +1,10 @@
 import { mock } from 'node:test';
 import { Registry } from 'prom-client';
 import type { Caller } from '../../src/crd/caller.ts';
-import type { Crd } from '../../src/crd/crd.ts';
+import { CRDS_PATH, type Crd } from '../../src/crd/crd.ts';
 import type { Gate } from '../../src/crd/gate/state.ts';
 import { GateTable } from '../../src/crd/gate/table.ts';
-import type { Write } from '../../src/crd/ports.ts';
+import type { CrdRequest, Write } from '../../src/crd/ports.ts';
 import { classify } from '../../src/kube/request-info.ts';
 import { createLogger } from '../../src/runtime/log.ts';
 
@@ -34,6 +34,11 @@ export function crd(changes: Partial<Crd> = {}): Crd {
 
 export const APPLY = ['content-type', 'application/apply-patch+yaml'];
 export const ADMIN: Caller = { kind: 'certificate', address: '127.0.0.1', key: 'admin', connection: {} };
+
+export function crdChange(method: string, send, { name = NAME, headers = [], caller = ADMIN } = {}): CrdRequest {
+  const target = method === 'POST' ? CRDS_PATH : `${CRDS_PATH}/${name}`;
+  return { info: classify(method, target), target, headers, body: Buffer.alloc(0), caller, send };
+}
 
 export function write({ path = '/apis/example.com/v1/widgets', bytes = 0, caller = {} as Partial<Caller> } = {}) {
   const request = {

@@ -1,8 +1,6 @@
 // What can go wrong around the write gates. Each fault ends by itself.
-import { CRDS_PATH } from '../../../src/crd/crd.ts';
-import { classify } from '../../../src/kube/request-info.ts';
 import { definition, reply } from '../fake-cluster.ts';
-import { ADMIN, APPLY, NAME } from '../fixtures.ts';
+import { APPLY, crdChange, NAME } from '../fixtures.ts';
 import { Sidecar } from './sidecar.ts';
 import type { Node, World } from './world.ts';
 
@@ -25,16 +23,8 @@ export const FAULTS = {
   /** The widgets' CRD follows another in a chart, so its apply may have no dry run. */
   chart: fault(1500, async (world, node) => {
     const { sidecar } = node;
-    const target = `${CRDS_PATH}/others.example.com`;
     const send = async () => reply(201, definition(1, 'v1'));
-    const request = {
-      info: classify('PATCH', target),
-      target,
-      headers: APPLY,
-      body: Buffer.alloc(0),
-      caller: ADMIN,
-      send,
-    };
+    const request = crdChange('PATCH', send, { name: 'others.example.com', headers: APPLY });
     await sidecar.whileAlive(() => sidecar.gate.changeCrd(request));
     await world.change(node, 'PATCH');
   }),

@@ -4,7 +4,7 @@ import { CRDS_PATH } from '../../../src/crd/crd.ts';
 import { LINGER_MS } from '../../../src/crd/gate/table.ts';
 import { classify } from '../../../src/kube/request-info.ts';
 import { reply } from '../fake-cluster.ts';
-import { ADMIN, APPLY, NAME, write } from '../fixtures.ts';
+import { APPLY, crdChange, NAME, write } from '../fixtures.ts';
 import { Apiserver } from './apiserver.ts';
 import { Clock } from './clock.ts';
 import { Etcd, isEstablished, storageOf, type State } from './etcd.ts';
@@ -118,16 +118,7 @@ export class World {
         await clock.sleep(clock.delay(300));
         return answer;
       });
-    const target = method === 'POST' ? CRDS_PATH : `${CRDS_PATH}/${NAME}`;
-    const info = classify(method, target);
-    const request = {
-      info,
-      target,
-      headers: method === 'PATCH' ? APPLY : [],
-      body: Buffer.alloc(0),
-      caller: ADMIN,
-      send,
-    };
+    const request = crdChange(method, send, { headers: method === 'PATCH' ? APPLY : [] });
     const { status, headers } = await sidecar.whileAlive(() => sidecar.gate.changeCrd(request));
     change.confirmed = status < 300 && !headers.includes('warning');
     if (!change.confirmed || state === undefined) return change.confirmed;
