@@ -24,32 +24,36 @@ async function verbsAt(endpoint) {
   ].map(({ verbs }) => verbs);
 }
 
-/** A ReplicaSet of three under a quota of two pods. Only the quota controller makes room for a deleted pod's replacement. */
+/**
+ * A ReplicaSet that fills a quota of two pods. Only the quota controller makes room for a deleted pod's replacement.
+ * It counts the pods in its cache, so a count that falls between a pod's admission and its event lets one too many in,
+ * with or without uvip. Hence nothing here wants a third pod, and the quota comes after the first two.
+ */
 async function checkQuota(t, namespace) {
   const core = `/api/v1/namespaces/${namespace}`;
   await api.create('/api/v1/namespaces', { metadata: { name: namespace } });
-  await api.create(`${core}/resourcequotas`, { metadata: { name: 'two' }, spec: { hard: { pods: '2' } } });
-  await eventually('the quota to be in force', async () => (await api.get(`${core}/resourcequotas/two`)).status.used);
-
   const labels = { app: 'web' };
   const template = { metadata: { labels }, spec: { containers: [CONTAINER] } };
   const replicaSets = `/apis/apps/v1/namespaces/${namespace}/replicasets`;
-  const spec = { replicas: 3, selector: { matchLabels: labels }, template };
+  const spec = { replicas: 2, selector: { matchLabels: labels }, template };
   await api.create(replicaSets, { metadata: { name: 'web' }, spec });
-  const twoPods = (without?) =>
-    eventually('two pods', async () => {
-      const names = (await api.get(`${core}/pods`)).items.map(({ metadata }) => metadata.name);
-      return names.length === 2 && !names.includes(without) && names;
-    });
-  const [first] = await twoPods();
-  const third = await api.request(`${core}/pods`, {
-    method: 'POST',
-    body: { metadata: { name: 'third' }, spec: template.spec },
-  });
-  t.match([third.status, third.json.message], [403, /exceeded quota/], 'the quota is enforced');
+  await eventually('two pods in the cache', async () => (await api.get(`${replicaSets}/web`)).status.replicas === 2);
 
-  await api.delete(`${core}/pods/${first}`);
-  t.ok(await twoPods(first), 'a deleted pod is replaced');
+  await api.create(`${core}/resourcequotas`, { metadata: { name: 'two' }, spec: { hard: { pods: '2' } } });
+  await eventually('the quota to refuse a third pod', async () => {
+    const body = { metadata: { name: 'third' }, spec: template.spec };
+    const { status, json } = await api.request(`${core}/pods?dryRun=All`, { method: 'POST', body });
+    return status === 403 && json.message.includes('exceeded quota');
+  });
+
+  const pods = async () => (await api.get(`${core}/pods`)).items.map(({ metadata }) => metadata.name);
+  const [deleted] = await pods();
+  await api.delete(`${core}/pods/${deleted}`);
+  const left = await eventually('a deleted pod to be replaced', async () => {
+    const names = await pods();
+    return names.length > 1 && !names.includes(deleted) && names;
+  });
+  t.equal(left.length, 2, 'a deleted pod is replaced, within the quota');
 }
 
 /** Gives what the controllers report once none of them waits any more. */
