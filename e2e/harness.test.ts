@@ -3,7 +3,8 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
-import { eventually } from '../testing/index.ts';
+import { Cluster } from '../testing/control-plane/cluster.ts';
+import { eventually, NEW_SERVER } from '../testing/index.ts';
 
 const isAlive = (pid) => {
   try {
@@ -27,4 +28,22 @@ t.test('a program dies with a test that is killed outright, even a frozen one', 
 
   test.kill('SIGKILL');
   t.ok(await eventually('the program to die', () => !isAlive(pid)));
+});
+
+async function oneServer(t, flags: string[] = []) {
+  const cluster = await Cluster.create({ servers: [{ version: NEW_SERVER.version, flags }], sidecar: false });
+  t.teardown(() => cluster.stop());
+  return { cluster, ...cluster.nodes[0] };
+}
+
+t.test('an apiserver that exits while a cluster starts is started again', async (t) => {
+  const { cluster, apiserver, direct } = await oneServer(t);
+  const killed = eventually('the apiserver to run', () => apiserver.running).then(() => apiserver.stop());
+  await Promise.all([cluster.start(), killed]);
+  t.equal((await direct.request('/readyz')).status, 200);
+});
+
+t.test("one that can't start fails the test with its own words", async (t) => {
+  const { cluster } = await oneServer(t, ['--no-such-flag=1']);
+  await t.rejects(cluster.start(), /unknown flag: --no-such-flag/);
 });

@@ -63,6 +63,19 @@ function checkUserNamespaces(): void {
   );
 }
 
+/**
+ * Apiservers that start together on an empty etcd race to set up service IPs, and one that loses exits. A kubelet
+ * would start it again.
+ */
+async function startAmongOthers(apiserver: Apiserver): Promise<void> {
+  try {
+    await apiserver.start();
+  } catch (error) {
+    if (apiserver.running) throw error;
+    await apiserver.start();
+  }
+}
+
 export class Cluster {
   readonly site: Site;
   readonly users: Site['users'];
@@ -106,7 +119,7 @@ export class Cluster {
   async start(): Promise<void> {
     const { rbac = true, sidecar } = this.#options;
     await this.etcd.start();
-    await Promise.all(this.nodes.map((node) => node.apiserver.start()));
+    await Promise.all(this.nodes.map((node) => startAmongOthers(node.apiserver)));
     if (rbac && this.nodes.length > 0) await grantSidecarRights(this.nodes[0].direct);
 
     const wanted = this.nodes.filter((_, index) => (this.#servers[index]?.sidecar ?? sidecar) !== false);
