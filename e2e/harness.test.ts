@@ -3,8 +3,7 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
-import { Cluster } from '../testing/control-plane/cluster.ts';
-import { eventually, NEW_SERVER } from '../testing/index.ts';
+import { Cluster, eventually, NEW_SERVER } from '../testing/index.ts';
 
 const isAlive = (pid) => {
   try {
@@ -46,4 +45,12 @@ t.test('an apiserver that exits while a cluster starts is started again', async 
 t.test("one that can't start fails the test with its own words", async (t) => {
   const { cluster } = await oneServer(t, ['--no-such-flag=1']);
   await t.rejects(cluster.start(), /unknown flag: --no-such-flag/);
+});
+
+t.test('one that is stopped with its cluster stays stopped', async (t) => {
+  const { cluster, apiserver } = await oneServer(t);
+  const launches = t.capture(apiserver, 'launch', apiserver.launch.bind(apiserver));
+  const stopped = eventually('the apiserver to run', () => apiserver.running).then(() => cluster.stop());
+  await Promise.all([t.rejects(cluster.start()), stopped]);
+  t.equal(launches.calls.length, 1);
 });

@@ -63,19 +63,6 @@ function checkUserNamespaces(): void {
   );
 }
 
-/**
- * Apiservers that start together on an empty etcd race to set up service IPs, and one that loses exits. A kubelet
- * would start it again.
- */
-async function startAmongOthers(apiserver: Apiserver): Promise<void> {
-  try {
-    await apiserver.start();
-  } catch (error) {
-    if (apiserver.running) throw error;
-    await apiserver.start();
-  }
-}
-
 export class Cluster {
   readonly site: Site;
   readonly users: Site['users'];
@@ -87,6 +74,7 @@ export class Cluster {
   readonly #daemons: Daemon[];
   readonly #cancelExitHook: () => void;
   #keepLogs = false;
+  #stopped = false;
 
   /** A cluster with nothing running yet. */
   static async create(options: ClusterOptions = {}): Promise<Cluster> {
@@ -119,13 +107,26 @@ export class Cluster {
   async start(): Promise<void> {
     const { rbac = true, sidecar } = this.#options;
     await this.etcd.start();
-    await Promise.all(this.nodes.map((node) => startAmongOthers(node.apiserver)));
+    await Promise.all(this.nodes.map((node) => this.#startAmongOthers(node.apiserver)));
     if (rbac && this.nodes.length > 0) await grantSidecarRights(this.nodes[0].direct);
 
     const wanted = this.nodes.filter((_, index) => (this.#servers[index]?.sidecar ?? sidecar) !== false);
     for (const node of wanted) node.sidecar.launch();
     if (rbac) await this.converged();
     else await Promise.all(wanted.map((node) => node.sidecar.live()));
+  }
+
+  /**
+   * Apiservers that start together on an empty etcd race to set up service IPs, and one that loses exits. A kubelet
+   * would start it again.
+   */
+  async #startAmongOthers(apiserver: Apiserver): Promise<void> {
+    try {
+      await apiserver.start();
+    } catch (error) {
+      if (apiserver.running || this.#stopped) throw error;
+      await apiserver.start();
+    }
   }
 
   /** Adds a node without starting its apiserver or its sidecar. */
@@ -199,6 +200,7 @@ export class Cluster {
   }
 
   async stop({ keepLogs = false } = {}): Promise<void> {
+    this.#stopped = true;
     // A test that has timed out exits before this finishes.
     this.#keepLogs = keepLogs;
     await Promise.all(this.#daemons.map((daemon) => daemon.stop()));
