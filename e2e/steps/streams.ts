@@ -32,10 +32,10 @@ function client(kubeconfig: string, version: string, websockets = true) {
     if (code !== 0) throw new Error(`kubectl ${args.join(' ')} exited with ${code}: ${stderr}`);
     return stdout;
   }
-  return { start, run };
+  return { start, run, websockets };
 }
 
-async function streamsWork(t: Test, { start, run }: ReturnType<typeof client>) {
+async function streamsWork(t: Test, { start, run, websockets }: ReturnType<typeof client>) {
   t.equal(await run(['exec', '-i', 'far-end', '--', 'tr', 'a-z', 'A-Z'], 'hello'), 'HELLO', 'exec, with a half-close');
   t.equal((await start(['exec', 'far-end', '--', 'sh', '-c', 'exit 7']).done).code, 7, "exec's exit code");
 
@@ -43,11 +43,11 @@ async function streamsWork(t: Test, { start, run }: ReturnType<typeof client>) {
   const payload = randomBytes(8 << 20);
   writeFileSync(`${dir}/sent`, payload);
   await run(['cp', `${dir}/sent`, 'far-end:/tmp/payload']);
-  // A slow download by `kubectl cp` can lose its end, with or without uvip. So only a little comes back here. The whole
-  // payload comes back through port-forward.
-  await run(['exec', 'far-end', '--', 'sh', '-c', 'tail -c 16384 /tmp/payload >/tmp/tail']);
+  // Over WebSocket the apiserver pings the kubelet by itself, which can cut a slow download short, with or without uvip.
+  const size = websockets ? 16384 : payload.length;
+  await run(['exec', 'far-end', '--', 'sh', '-c', `tail -c ${size} /tmp/payload >/tmp/tail`]);
   await run(['cp', 'far-end:/tmp/tail', `${dir}/received`]);
-  t.ok(readFileSync(`${dir}/received`).equals(payload.subarray(-16384)), 'cp, both ways');
+  t.ok(readFileSync(`${dir}/received`).equals(payload.subarray(-size)), 'cp, both ways');
 
   const forward = start(['port-forward', '--address=127.0.0.1', 'far-end', ':8080']);
   t.teardown(forward.stop);

@@ -6,6 +6,7 @@ import type { Duplex } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { connect } from 'node:tls';
 import type { Test } from 'tap';
+import { SPDY_FRAMES } from '../../testing/fixtures/frames.ts';
 import { eventually, type Cluster, type Endpoint } from '../../testing/index.ts';
 import { EXEC, type startKubelet } from '../../testing/stand-ins/kubelet-server.ts';
 
@@ -111,5 +112,26 @@ export function testTunnels(
     const expected = await down;
     socket.end();
     t.equal(await received, expected, 'down');
+  });
+
+  void t.test(`a slow reader that pings gets the end of the output, ${name}`, async (t) => {
+    const { client, socket } = await upgrade('POST', SPDY, admin);
+    const frame = SPDY_FRAMES.output(Buffer.alloc(32_768, '.'));
+    const output = Buffer.concat([...Array.from({ length: 750 }, () => frame), SPDY_FRAMES.output(Buffer.from('END'))]);
+    // Like a container runtime, it closes as soon as the kernel has taken its last byte.
+    socket.resume().end(output, () => socket.destroy());
+
+    const chunks: Buffer[] = [];
+    let [received, pings] = [0, 0];
+    client.on('data', (chunk: Buffer) => {
+      chunks.push(chunk);
+      received += chunk.length;
+      if (received < (pings + 1) * 500_000) return;
+      client.write(SPDY_FRAMES.ping(pings++));
+      client.pause();
+      setTimeout(() => client.resume(), 20);
+    });
+    await new Promise((resolve) => client.once('close', resolve));
+    t.ok(Buffer.concat(chunks).includes('END'), `${received} of ${output.length} bytes`);
   });
 }

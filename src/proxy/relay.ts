@@ -5,7 +5,7 @@ import { noteSpent } from '../runtime/spent-buffers.ts';
 import type { Receiver, Transfer } from '../upstream/transfer.ts';
 import type { WaitingRead } from '../upstream/upstream.ts';
 import type { Exchange } from './server/exchange.ts';
-import { tunnel } from './tunnel.ts';
+import { tunnel } from './tunnel/tunnel.ts';
 
 /** A response that has begun to reach the client, and goes on by itself. */
 export interface Streamed {

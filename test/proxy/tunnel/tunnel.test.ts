@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import type { Duplex } from 'node:stream';
 import t from 'tap';
-import { PODS, startRig, until, type Rig } from './rig.ts';
+import { PODS, startRig, until, type Rig } from '../rig.ts';
 
 const UPGRADE = `POST ${PODS}/p/exec HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: SPDY/3.1\r\n\r\n`;
 const AGREED = 'HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: SPDY/3.1\r\n\r\n';
