@@ -22,7 +22,7 @@ import { FieldKeeper } from './fields/keeper.ts';
 import { forward, sendAsCaller, type Attempt } from './forward.ts';
 import { confirmNotFound, isDoubtful } from './not-found.ts';
 import { TransferFailure, type Streamed } from './relay.ts';
-import type { ApiRequest } from './request.ts';
+import { startStage, type ApiRequest } from './request.ts';
 import { routeHeaders } from './route-headers.ts';
 import type { WatchManager } from './watch/manager.ts';
 
@@ -204,10 +204,8 @@ export class Dispatcher {
     const isWatch = info.verb === 'watch' && info.resource !== '';
     // A pinned watch must not be carried to another server.
     if (isWatch && exchange.method === 'GET' && !exchange.upgrade && pinned === undefined) return watches.open(attempt);
-    const { timing } = attempt.request;
-    const started = performance.now() - timing.upstreamMs;
-    const noteTimeAtGate = () => (timing.gateMs += performance.now() - timing.upstreamMs - started);
-    return throughGate(attempt, gate)?.finally(noteTimeAtGate) ?? forward(attempt);
+    const endStage = startStage(attempt.request.timing, 'gateMs');
+    return throughGate(attempt, gate)?.finally(endStage) ?? forward(attempt);
   }
 
   /** Throws the client's answer, unless the request may be sent again. */

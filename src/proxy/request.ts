@@ -46,6 +46,13 @@ export function newTiming(): Timing {
   return { queueMs: 0, checkMs: 0, gateMs: 0, upstreamMs: 0 };
 }
 
+/** Starts timing a stage, and gives the function that ends it. Time that a stage within it has counted is left out. */
+export function startStage(timing: Timing, stage: 'checkMs' | 'gateMs'): () => void {
+  const uncounted = () => performance.now() - timing.checkMs - timing.gateMs - timing.upstreamMs;
+  const started = uncounted();
+  return () => void (timing[stage] += uncounted() - started);
+}
+
 /** What it takes to tell who a request is from. */
 export interface Authentication {
   readonly credentials: CurrentCredentials;

@@ -9,6 +9,7 @@ import { suits } from '../../routing/route.ts';
 import { keepsFields, type UpdateRouting } from '../../routing/update-routing.ts';
 import type { Catalog, Server } from '../../routing/view.ts';
 import type { Streamed } from '../relay.ts';
+import { startStage } from '../request.ts';
 import { IncompleteReads } from './incomplete-reads.ts';
 import { Inquiry, mediaTypeOf, type Delivery, type InquiryOptions } from './inquiry.ts';
 import { withPrecondition } from './precondition.ts';
@@ -73,12 +74,8 @@ export class FieldKeeper {
     if (!(isRead ? readsObject && !isLongRunning(info) : keepsFields(info))) return undefined;
     if (!this.#goesByNeed(delivery)) return undefined;
     const inquiry = new Inquiry(delivery, this.#options);
-    // Whatever time is spent neither at the apiserver nor at the gate counts as the check's.
-    const { timing } = request;
-    const started = performance.now() - timing.upstreamMs - timing.gateMs;
-    return (isRead ? this.#read(inquiry, server.catalog) : this.#write(inquiry, server.catalog)).finally(() => {
-      timing.checkMs += performance.now() - timing.upstreamMs - timing.gateMs - started;
-    });
+    const endStage = startStage(request.timing, 'checkMs');
+    return (isRead ? this.#read(inquiry, server.catalog) : this.#write(inquiry, server.catalog)).finally(endStage);
   }
 
   /** In the other modes, a cordon must not cost a field that the cordoned server would have kept. */
