@@ -1,17 +1,9 @@
 // Installs what a task needs: programs from conda-forge, one prefix each, and the npm packages.
 import { spawnSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
-import {
-  existsSync,
-  mkdirSync,
-  readdirSync,
-  readFileSync,
-  realpathSync,
-  renameSync,
-  rmSync,
-  writeFileSync,
-} from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, realpathSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { DEBIAN_KEYS, downloadPackage } from './debian.js';
 import { run, TaskError } from './programs.js';
 
 const kubernetes = (version) => [`kubernetes-server=${version}`, `kubernetes-client=${version}`];
@@ -80,34 +72,17 @@ export async function installTools(names) {
   return folder;
 }
 
-const DEBIAN_KEYS = '/usr/share/keyrings/debian-archive-keyring.gpg';
-
 /**
  * conda-forge's etcd is too old for streaming lists, and Debian 13 has 3.5. Its package is unpacked into the tools'
- * folder, with lists of its own, so this needs no root. Where it can't be had, the folder stays missing.
+ * folder. Where it can't be had, the folder stays missing.
  */
 export async function installEtcd35(folder) {
   const prefix = join(folder, 'etcd-3.5');
   if (existsSync(prefix) || !existsSync(DEBIAN_KEYS)) return;
   const work = `${prefix}.${process.pid}`;
-  mkdirSync(join(work, 'lists/partial'), { recursive: true });
-  writeFileSync(
-    join(work, 'sources.list'),
-    `deb [signed-by=${DEBIAN_KEYS}] http://deb.debian.org/debian trixie main\n`,
-  );
-  const settings = {
-    'Dir::Etc::SourceList': join(work, 'sources.list'),
-    'Dir::Etc::SourceParts': '-',
-    'Dir::State::Lists': join(work, 'lists'),
-    'Dir::Cache': work,
-    'Acquire::Languages': 'none',
-  };
-  const options = ['-qq', ...Object.entries(settings).flatMap(([name, value]) => ['-o', `${name}=${value}`])];
   console.log(`Installing etcd 3.5 from Debian into ${prefix}`);
   try {
-    await run('apt-get', [...options, 'update']);
-    await run('apt-get', [...options, 'download', 'etcd-server/trixie'], { cwd: work });
-    await run('dpkg', ['--extract', readdirSync(work).find((name) => name.endsWith('.deb')), 'files'], { cwd: work });
+    await run('dpkg', ['--extract', await downloadPackage('etcd-server', work), join(work, 'files')]);
     await run(join(work, 'files/usr/bin/etcd'), ['--version']);
     renameSync(join(work, 'files'), prefix);
   } catch (error) {

@@ -64,7 +64,7 @@ function balancerImage(kind: string, out: string): Import {
 }
 
 /** Makes `dir`/machine unless it is there. This needs Debian's mirror, so it runs before the suite loses its network. */
-export function buildMachine(dir: string): void {
+export async function buildMachine(dir: string): Promise<void> {
   buildImages(dir);
   const out = join(dir, 'machine');
   // This file is written last, so an interrupted build is never taken for a finished one.
@@ -74,7 +74,7 @@ export function buildMachine(dir: string): void {
   const work = join(dir, 'work');
   for (const folder of [out, work]) rmSync(folder, { recursive: true, force: true });
   mkdirSync(join(out, 'bin'), { recursive: true });
-  const kind = unpackSource('kind', join(work, 'kind'));
+  const kind = await unpackSource('kind', join(work, 'kind'));
   disk(work, out);
   const imports = [nodeImage(dir, kind, out), balancerImage(kind, out)];
   rmSync(work, { recursive: true });

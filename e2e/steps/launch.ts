@@ -37,7 +37,7 @@ interface Launch {
   /** How many GiB must be free. */
   memory: number;
   disk: number;
-  prepare?: (dir: string) => void;
+  prepare?: (dir: string) => Promise<void>;
 }
 
 /** The suite gets this process's arguments, and its folder in UVIP_SUITE_DIR. */
@@ -56,7 +56,7 @@ export async function launch(task: string, suite: string, options: Launch): Prom
   }
   const lacking = shortage(options.memory, options.disk);
   if (lacking) refuse(task, `${lacking}.`);
-  options.prepare?.(dir);
+  await options.prepare?.(dir);
 
   const command = [...(options.isolated ? NAMESPACES : []), process.execPath, suite, ...process.argv.slice(2)];
   const [program, ...args] = asChild(['nice', '-n', '5', ...command]);
