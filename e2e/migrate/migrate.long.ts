@@ -14,6 +14,17 @@ const [a, b] = cluster.nodes;
 several(t, cluster);
 promises(t, cluster);
 
+// This leaves b's apiserver down.
+t.test('an apiserver is killed in mid-run', async (t) => {
+  const gadgets = await new Gadgets('killed').prepare(a.uvip, COUNT);
+  const before = await gadgets.read(a.uvip);
+  const run = await pauseMigration(cluster, b.uvip, gadgets);
+  run.daemon.thaw();
+  await b.apiserver.stop('SIGKILL');
+  t.has(await run.finish(), { code: 0 });
+  await checkMigrated(t, cluster, gadgets, before);
+});
+
 t.test('an apiserver that was down comes back in mid-run', async (t) => {
   await b.apiserver.stop();
   await a.sidecar.sees('b', false);

@@ -133,15 +133,4 @@ export function promises(t: Test, cluster: Cluster) {
     await cluster.converged();
     await checkMigrated(t, cluster, gadgets, before);
   });
-
-  // This leaves b's apiserver down.
-  t.test('an apiserver is killed in mid-run', async (t) => {
-    const gadgets = await new Gadgets('killed').prepare(a.uvip, COUNT);
-    const before = await gadgets.read(a.uvip);
-    const run = await pauseMigration(cluster, b.uvip, gadgets);
-    run.daemon.thaw();
-    await b.apiserver.stop('SIGKILL');
-    t.has(await run.finish(), { code: 0 });
-    await checkMigrated(t, cluster, gadgets, before);
-  });
 }
