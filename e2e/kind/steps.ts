@@ -1,5 +1,6 @@
 // docs/kind.md, from top to bottom.
 import type { Test } from 'tap';
+import { Metrics } from '../../testing/clients/metrics.ts';
 import { NEW, OLD } from '../../testing/index.ts';
 import { release } from '../../testing/tools.ts';
 import { allHealthy, statusIs } from '../steps/checks.ts';
@@ -45,8 +46,8 @@ export async function mixed(t: Test, cluster: KindCluster): Promise<void> {
   await t.rejects(cluster.run(directly), /NotFound/, 'and without uvip, the old apiserver says 404');
 
   const forwarded = async () => {
-    const metrics = await cluster.nodes[0].run('curl --silent http://127.0.0.1:9643/metrics');
-    return Number(/^uvip_requests_total\{route="peer",reason="peer-only",code="200"\} (\d+)/m.exec(metrics)?.[1] ?? 0);
+    const metrics = new Metrics(await cluster.nodes[0].run('curl --silent http://127.0.0.1:9643/metrics'));
+    return metrics.sum('uvip_requests_total', { route: 'peer', reason: 'peer-only', code: '200' });
   };
   const before = await forwarded();
   const kubeconfig = cluster.kubeconfig();

@@ -1,10 +1,10 @@
 // What the steps need of a cluster, whichever suite has made it, and the operator's machine beside that cluster.
 import { existsSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
-import { delimiter, dirname, join } from 'node:path';
+import { join } from 'node:path';
 import { parse } from 'yaml';
 import type { Site } from '../../testing/control-plane/site.ts';
-import { DIST, Endpoint, kubernetesTool, OLD, ROOT, tool } from '../../testing/index.ts';
-import { quoted, shell } from './shell.ts';
+import { Endpoint, ROOT } from '../../testing/index.ts';
+import { operatorShell, UVIP } from './shell.ts';
 
 export const PATIENCE = { timeout: 300_000, interval: 2000 };
 
@@ -24,7 +24,7 @@ export abstract class Cluster {
   /** The operator's home folder. */
   readonly home: string;
   /** The command line of `uvip`. */
-  readonly uvip = [process.execPath, join(DIST, 'main.js')];
+  readonly uvip = [...UVIP];
   abstract readonly nodes: Node[];
   /** Every address at which a client reaches the API. */
   abstract readonly addresses: string[];
@@ -51,12 +51,9 @@ export abstract class Cluster {
 
   /** Runs shell commands on the operator's machine. Gives the output, or throws. */
   run(commands: string, { input, env }: RunOptions = {}): Promise<string> {
-    const PATH = [dirname(kubernetesTool('kubectl', OLD)), dirname(tool('helm')), process.env.PATH].join(delimiter);
-    return shell(`cd; uvip() { ${this.uvip.map(quoted).join(' ')} "$@"; }\n${commands}`, {
-      input,
-      env: { PATH, ROOT, HOME: this.home, KUBECONFIG: this.kubeconfig(), ...env },
-      log: join(this.dir, 'operator-commands.log'),
-    });
+    const log = join(this.dir, 'operator-commands.log');
+    const variables = { ROOT, HOME: this.home, KUBECONFIG: this.kubeconfig(), ...env };
+    return operatorShell(`cd\n${commands}`, { input, env: variables, log }, this.uvip);
   }
 
   protected makeHome(): void {

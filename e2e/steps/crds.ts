@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import type { Test } from 'tap';
 import { stringify } from 'yaml';
 import { bareVersion, Widgets } from '../../testing/fixtures/widgets.ts';
-import { eventually } from '../../testing/index.ts';
+import { eventually, type Endpoint } from '../../testing/index.ts';
 import { documented, documentedBlocks } from '../kubeadm/docs.ts';
 import { PATIENCE, type Cluster } from './cluster.ts';
 
@@ -29,20 +29,33 @@ async function stored(cluster: Cluster): Promise<Map<string, any>> {
 const versionsOf = (objects: any[]) => [...new Set(objects.map(({ apiVersion }) => bareVersion(apiVersion)))];
 
 /** Clients that make one Widget after another, each on a connection of its own, so that a balancer spreads them. */
-function startWriters(cluster: Cluster) {
-  const writes: { name: string; sentAt: number; outcome: string }[] = [];
-  const writers = { writes, spec: {}, stopped: false, stop: () => ((writers.stopped = true), Promise.all(loops)) };
-  let serial = 0;
-  const loops = cluster.addresses.map(async (address) => {
-    const { endpoint } = cluster.connect(address);
-    while (!writers.stopped) {
-      const [name, sentAt] = [`widget-${serial++}`, performance.now()];
-      const response = widgets.apply(endpoint, name, writers.spec, { fresh: true });
+class Writers {
+  /** An outcome is `created`, or else says what went wrong. */
+  readonly writes: { name: string; sentAt: number; outcome: string }[] = [];
+  /** The spec of each Widget from now on. */
+  spec = {};
+  #serial = 0;
+  #stopped = false;
+  readonly #running: Promise<unknown>;
+
+  constructor(cluster: Cluster) {
+    this.#running = Promise.all(cluster.addresses.map((address) => this.#write(cluster.connect(address).endpoint)));
+  }
+
+  async stop(): Promise<void> {
+    this.#stopped = true;
+    await this.#running;
+  }
+
+  async #write(endpoint: Endpoint): Promise<void> {
+    while (!this.#stopped) {
+      const name = `widget-${this.#serial++}`;
+      const sentAt = performance.now();
+      const response = widgets.apply(endpoint, name, this.spec, { fresh: true });
       const outcome = await response.then(({ status, json }) => (status === 201 ? 'created' : json.message), String);
-      writes.push({ name, sentAt, outcome });
+      this.writes.push({ name, sentAt, outcome });
     }
-  });
-  return writers;
+  }
 }
 
 export async function crds(t: Test, cluster: Cluster): Promise<void> {
@@ -50,8 +63,8 @@ export async function crds(t: Test, cluster: Cluster): Promise<void> {
   save(widgets.definition());
   t.notMatch(await cluster.run(APPLY), 'uvip:', 'every apiserver confirms the new CRD');
 
-  const writers = startWriters(cluster);
-  t.teardown(writers.stop);
+  const writers = new Writers(cluster);
+  t.teardown(() => writers.stop());
   const sentSince = (time: number) => writers.writes.filter(({ sentAt }) => sentAt > time);
   await eventually('writes in the old version', () => writers.writes.length >= 20, PATIENCE);
   t.same(versionsOf([...(await stored(cluster)).values()]), ['v1']);

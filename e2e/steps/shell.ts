@@ -1,5 +1,6 @@
 import { appendFileSync } from 'node:fs';
-import { startCommand } from '../../testing/index.ts';
+import { delimiter, dirname, join } from 'node:path';
+import { DIST, kubernetesTool, OLD, startCommand, tool } from '../../testing/index.ts';
 
 interface ShellOptions {
   /** A command that runs the shell, such as nsenter. */
@@ -23,4 +24,13 @@ export async function shell(commands: string, { prefix = [], input, env, log }: 
   if (log) appendFileSync(log, `--- ${started} to ${new Date().toISOString()}\n${commands}\n---\n${stdout}${stderr}`);
   if (code !== 0) throw new Error(`${commands.trim()}\nexited with ${code}:\n${(stdout + stderr).slice(-3000)}`);
   return stdout;
+}
+
+/** The command line of `uvip`. */
+export const UVIP = [process.execPath, join(DIST, 'main.js')];
+
+/** Like `shell`, with the commands that the guides ask an operator to have: `kubectl`, `helm` and `uvip`. */
+export function operatorShell(commands: string, { env, ...options }: ShellOptions, uvip = UVIP): Promise<string> {
+  const PATH = [dirname(kubernetesTool('kubectl', OLD)), dirname(tool('helm')), process.env.PATH].join(delimiter);
+  return shell(`uvip() { ${uvip.map(quoted).join(' ')} "$@"; }\n${commands}`, { ...options, env: { PATH, ...env } });
 }

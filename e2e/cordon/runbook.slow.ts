@@ -1,16 +1,15 @@
 // The runbook of docs/upgrade.md on three nodes, behind HAProxy and under load: cordon, upgrade, try, uncordon.
-import { delimiter, dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
 import { asVersion } from '../../testing/clients/answers.ts';
 import { checkSidecars } from '../../testing/control-plane/check-sidecars.ts';
 import { CONFIG_MAPS, CRDS, NAMESPACE, widgets } from '../../testing/fixtures/faults.ts';
 import { CONTAINER } from '../../testing/fixtures/version-skew.ts';
-import { DIST, eventually, kubernetesTool, needs, NEW, OLD, startCluster, type Node } from '../../testing/index.ts';
+import { eventually, needs, NEW, OLD, startCluster, type Node } from '../../testing/index.ts';
 import { startHaproxy } from '../../testing/programs/haproxy.ts';
 import { runUvip } from '../../testing/programs/uvip.ts';
 import { startWebhook } from '../../testing/stand-ins/webhook.ts';
-import { shell } from '../steps/shell.ts';
+import { operatorShell } from '../steps/shell.ts';
 import { documentedBlocks } from '../kubeadm/docs.ts';
 
 const cluster = await startCluster(t, { servers: [{ version: OLD }, { version: OLD }, { version: OLD }], audit: true });
@@ -107,9 +106,8 @@ function startLoad(custom: ReturnType<typeof widgets>) {
 const [ASK, CORDON, TRY, UNCORDON] = documentedBlocks('upgrade', 'For each node');
 
 function run(commands: string, { name }: Node): Promise<string> {
-  const PATH = [dirname(kubernetesTool('kubectl', OLD)), process.env.PATH].join(delimiter);
-  const env = { PATH, NODE: name, KUBECONFIG: cluster.balancer.kubeconfig(), TMPDIR: cluster.site.dir };
-  return shell(`uvip() { node "${DIST}/main.js" "$@"; }\n${commands}`, { env });
+  const env = { NODE: name, KUBECONFIG: cluster.balancer.kubeconfig(), TMPDIR: cluster.site.dir };
+  return operatorShell(commands, { env });
 }
 
 t.test('an upgrade by the runbook fails no request', needs('haproxy', 'curl'), async (t) => {
