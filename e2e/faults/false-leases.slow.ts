@@ -1,7 +1,6 @@
 // Leases that look fine and aren't. `a` is old and `b` is new.
 import t from 'tap';
-import { writeCordonLease } from '../../src/control/cluster/leases/cordon.ts';
-import { apiserverId, LEASES_PATH } from '../../src/control/cluster/leases/format.ts';
+import { LEASES_PATH } from '../../src/control/cluster/leases/format.ts';
 import { aggregatedResources, outcome, RETRY } from '../../testing/clients/answers.ts';
 import { checkSidecars } from '../../testing/control-plane/check-sidecars.ts';
 import { CONFIG_MAPS, UNKNOWN } from '../../testing/fixtures/faults.ts';
@@ -26,8 +25,6 @@ async function catalogOf(hostname: string) {
 
 /** Events come in order, so a sidecar that obeys a new cordon has had the time to see every earlier Lease too. */
 async function sidecarsHaveLooked() {
-  // With the cordon stored already, the command only waits for the sidecars, and not 10 s for another server's sign of life.
-  await a.direct.create(LEASES_PATH, writeCordonLease({ id: apiserverId('b'), hostname: 'b' }));
   for (const command of ['cordon', 'uncordon']) await runUvip(a.uvip.kubeconfig(), [command, 'b']);
 }
 
