@@ -55,6 +55,7 @@ const CONFIGURATION = [
 export class KubeadmCluster extends Cluster {
   readonly nodes: KubeadmNode[];
   readonly addresses: string[];
+  readonly isEmulated = false;
   readonly busyboxImage = TOOLBOX_IMAGE;
 
   constructor(dir: string, nodes: number) {

@@ -11,6 +11,7 @@ import type { Import } from './build.ts';
 import { Machine, SLOWDOWN } from './machine.ts';
 
 export class KindCluster extends Cluster {
+  readonly isEmulated: boolean;
   readonly nodes: Node[] = ['uvip-control-plane', 'uvip-control-plane2'].map((name) => ({
     name,
     run: (commands) => this.run(`docker exec ${name} bash -e -o pipefail -c ${quoted(commands)}`),
@@ -22,6 +23,7 @@ export class KindCluster extends Cluster {
 
   constructor(dir: string, { vm }: { vm: boolean }) {
     super(dir);
+    this.isEmulated = vm;
     if (vm) {
       this.machine = new Machine(dir);
       // The commands judge a node by whether it renews its Lease in time, so their clock must be as slow as the nodes'.
