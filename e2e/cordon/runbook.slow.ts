@@ -117,7 +117,7 @@ t.test('an upgrade by the runbook fails no request', needs('haproxy', 'curl'), a
   const load = startLoad(custom);
   t.teardown(load.stop);
 
-  // The third node would show nothing new. The kubeadm suite takes the routine to the last node.
+  // The third node stays old, to keep CI short. The kubeadm suite upgrades every node by the same commands.
   for (const node of [a, b]) {
     await run(ASK + CORDON, node);
     const since = new Date().toISOString();

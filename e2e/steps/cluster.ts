@@ -25,7 +25,7 @@ export abstract class Cluster {
   readonly home: string;
   /** The command line of `uvip`. */
   readonly uvip = [...UVIP];
-  /** Whether it runs on an emulated processor, where a starting apiserver slows every request down to seconds. */
+  /** Whether the cluster runs on an emulated processor, where a starting apiserver slows every request down to seconds. */
   abstract readonly isEmulated: boolean;
   abstract readonly nodes: Node[];
   /** Every address at which a client reaches the API. */

@@ -118,7 +118,7 @@ export function testTunnels(
     const { client, socket } = await upgrade('POST', SPDY, admin);
     const frame = SPDY_FRAMES.output(Buffer.alloc(32_768, '.'));
     const output = Buffer.concat([...Array.from({ length: 750 }, () => frame), SPDY_FRAMES.output(Buffer.from('END'))]);
-    // Like a container runtime, it closes as soon as the kernel has taken its last byte.
+    // Like a container runtime, the kubelet's stand-in closes as soon as the kernel has taken its last byte.
     socket.resume().end(output, () => socket.destroy());
 
     const chunks: Buffer[] = [];

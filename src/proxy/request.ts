@@ -46,7 +46,7 @@ export function newTiming(): Timing {
   return { queueMs: 0, checkMs: 0, gateMs: 0, upstreamMs: 0 };
 }
 
-/** Starts timing a stage, and gives the function that ends it. Time that a stage within it has counted is left out. */
+/** Starts timing a stage, and gives the function that ends it. The stage isn't charged for time that an inner stage has counted. */
 export function startStage(timing: Timing, stage: 'checkMs' | 'gateMs'): () => void {
   const uncounted = () => performance.now() - timing.checkMs - timing.gateMs - timing.upstreamMs;
   const started = uncounted();

@@ -26,7 +26,7 @@ const SPDY: Protocol = {
 const WEBSOCKET_PING = 0x89;
 const WEBSOCKET_PONG = 0x8a;
 const MASKED = 0x80;
-/** In place of a payload's size, these say that the size follows. */
+/** In a frame's second byte, these two values say that the payload's size is in the bytes that follow. */
 const SIZE_IN_2_BYTES = 126;
 const SIZE_IN_8_BYTES = 127;
 
@@ -49,7 +49,7 @@ const WEBSOCKET: Protocol = {
   },
 };
 
-/** The protocol that a 101 answer has agreed on, if it is one of Kubernetes' own. What else passes a proxy path stays opaque. */
+/** The protocol that a 101 answer has agreed on, if it is one of Kubernetes' own. uvip doesn't read any other protocol. */
 export function protocolOf(headers: HeaderList): Protocol | undefined {
   const upgrade = firstHeader(headers, 'upgrade')?.toLowerCase();
   if (upgrade === 'spdy/3.1') return SPDY;
@@ -67,7 +67,7 @@ export interface Piece {
 /** Follows the frames in one direction, and keeps nothing of their payload. */
 export class FrameCutter {
   readonly #protocol: Protocol;
-  /** Of the frame that is under way: its first bytes, its size once those show it, and how much of it has passed. */
+  /** These describe the current frame: its first bytes, its size once those bytes show it, and how many bytes have passed. */
   #start = NO_BYTES;
   #size: number | undefined;
   #passed = 0;

@@ -8,7 +8,7 @@
 import type { Writable } from 'node:stream';
 import { FrameCutter, type Protocol } from './frames.ts';
 
-/** A server that has sent nothing for this long is quiet. It is shorter than the 5 s between kubectl's pings. */
+/** A server that has sent nothing for this long is quiet. kubectl pings every 5 s, so a pong doesn't make a server look busy. */
 const QUIET_MS = 4000;
 /** A client that pings and doesn't read gets no more pongs than this from uvip. Its further pings go to the server. */
 const MAX_UNSENT_PONGS = 64;
@@ -19,10 +19,10 @@ export class PingAnswerer {
   readonly #server: Writable;
   readonly #clientFrames: FrameCutter;
   readonly #serverFrames: FrameCutter;
-  /** The start of what may be a ping. Go writes one in several parts. */
+  /** The start of what may be a ping. kubectl writes a SPDY ping in several parts. */
   #held: Buffer | undefined;
   #lastOutputAt = -Infinity;
-  /** They wait for the end of the server's frame. */
+  /** Pongs that wait for the server's current frame to end, since nothing may be put inside a frame. */
   readonly #pongs: Buffer[] = [];
   #unsentPongs = 0;
 
@@ -57,7 +57,7 @@ export class PingAnswerer {
     this.#client.write(chunk.subarray(first.bytes.length));
   }
 
-  /** False if the ping should go to the server, as it must on a quiet stream, which it keeps alive. */
+  /** Answers or drops the ping, and gives true. Gives false if the server should get the ping, which keeps a quiet stream alive. */
   #takes(ping: Buffer): boolean {
     // The server has finished, so nothing can answer. The client may still be reading what the kernel holds for it.
     if (this.#client.writableEnded) return true;
